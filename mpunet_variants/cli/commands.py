@@ -1,0 +1,127 @@
+"""The commands. Each parses its arguments and makes one call."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+
+import mpunet_variants as mpv
+
+STARTED = time.monotonic()
+
+app = Typer(
+    help="Multiplanar 3D segmentation: check, init-project, train, predict.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Project = Annotated[Path, Argument(help="The project's folder.")]
+Model = Annotated[Path, Argument(help="A model file, or a trained project.")]
+Subjects = Annotated[Path | None, Option(metavar="TABLE", help="CSV with the columns case and subject.")]
+SubjectPattern = Annotated[
+    str | None, Option(metavar="REGEX", help="Finds the subject in a case name: its first group, or the whole match.")
+]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set a value of config.yaml.")]
+Minutes = Annotated[float | None, Option(help="Bound on a whole training, start-up and export included.")]
+Steps = Annotated[int | None, Option(help="Train this many steps instead: repeatable on a CPU.")]
+DATA_HELP = "A folder with images/ and labels/ (or mpunet's, or nnU-Net's layout), or a CSV of paths."
+
+
+def _settings(assignments: list[str] | None) -> dict[str, Any]:
+    from mpunet_variants.settings.config_file import parse_overrides
+
+    return parse_overrides(assignments or ())
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"mpv {mpv.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+) -> None:
+    pass
+
+
+@app.command(epilog="Example: mpv demo")
+def demo(folder: Annotated[Path, Argument(help="Where to put everything.")] = Path("mpv-demo")) -> None:
+    """Train on knee phantoms for a minute, and predict an unseen one."""
+    mpv.demo(folder)
+
+
+@app.command(epilog="Example: mpv check knees/")
+def check(
+    data: Annotated[Path, Argument(help=DATA_HELP)],
+    subjects: Subjects = None,
+    subject_pattern: SubjectPattern = None,
+    overrides: Overrides = None,
+    picture: Annotated[Path, Option("--output", "-o", help="The picture of slices.")] = Path("mpv-check.png"),
+) -> None:
+    """List every problem of a data folder, and summarise it."""
+    mpv.check(data, subjects=subjects, subject_pattern=subject_pattern, settings=_settings(overrides), picture=picture)
+
+
+@app.command(epilog="Example: mpv init-project study --data knees/ --set classes.1=femoral")
+def init_project(
+    project: Project,
+    data: Annotated[Path, Option(help=DATA_HELP)],
+    model: Annotated[str, Option(help="The core, such as unet, unet2plus or unet3plus-ds.")] = "unet",
+    preset: Annotated[str, Option(help="fast, or paper for the published recipe.")] = "fast",
+    views: Annotated[int | None, Option(help="How many views to train on; planned by default.")] = None,
+    subjects: Subjects = None,
+    subject_pattern: SubjectPattern = None,
+    seed: Annotated[int, Option(help="Seeds the split and the training.")] = 0,
+    overrides: Overrides = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a project's settings and split.")] = False,
+) -> None:
+    """Check the data, split it by subject, and plan the settings."""
+    mpv.init_project(
+        project,
+        data,
+        model=model,
+        preset=preset,
+        views=views,
+        subjects=subjects,
+        subject_pattern=subject_pattern,
+        seed=seed,
+        settings=_settings(overrides),
+        overwrite=overwrite,
+    )
+
+
+@app.command(epilog="Example: mpv train study --minutes 15")
+def train(
+    project: Project,
+    minutes: Minutes = None,
+    steps: Steps = None,
+    restart: Annotated[bool, Option("--restart", help="Discard any checkpoint, and replace any model.")] = False,
+) -> None:
+    """Train the network and fit the fusion; continues where it stopped."""
+    mpv.train(project, minutes=minutes, steps=steps, restart=restart, started=STARTED)
+
+
+@app.command(epilog="Example: mpv predict study new_scans/ -o predictions")
+def predict(
+    model: Model,
+    inputs: Annotated[list[Path], Argument(help="Scans, or folders of them.")],
+    output: Annotated[Path, Option("--output", "-o", help="The folder for the predictions.")],
+    views: Annotated[int | None, Option(help="Use only the first so many views.")] = None,
+    dense: Annotated[bool, Option("--dense", help="Run the network everywhere, without the search.")] = False,
+    orientation: Annotated[str | None, Option(help="Axis codes, such as RAS, of scans whose header has none.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace what is in the folder.")] = False,
+) -> None:
+    """Segment scans; skips those already done."""
+    mpv.predict(model, inputs, output, views=views, dense=dense, orientation=orientation, overwrite=overwrite)
+
+
+@app.command(epilog="Example: mpv info study/model.mpv")
+def info(model: Model) -> None:
+    """Show what a model is, what it expects and how it scored."""
+    mpv.info(model)

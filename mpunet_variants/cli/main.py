@@ -1,0 +1,28 @@
+"""Run a command, and turn its errors and warnings into plain messages."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+from mpunet_variants.cli.commands import app
+from mpunet_variants.errors import MpvError, MpvWarning
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    if issubclass(category, MpvWarning):  # the libraries' own are nothing that a user can act on
+        print(f"Warning: {message}", file=sys.stderr)
+
+
+def main() -> None:
+    # NumPy's matrices here are tiny; its idle threads would only spin on the network's cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    warnings.showwarning = _show_warning
+    try:
+        app(prog_name="mpv")
+    except MpvError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename or 'a file'}: {error.strerror or error}. Check the path and its permissions.")
+    except MemoryError:
+        sys.exit("Error: out of memory. Close other programs, or use a larger machine.")

@@ -1,0 +1,67 @@
+"""Cases, and the table that lists them."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from mpunet_variants.errors import raise_all
+from mpunet_variants.support.tables import normal_text, read_table, write_table
+from mpunet_variants.volumes.reading import split_name
+
+TRAIN, VALIDATION, TEST = ROLES = ("train", "validation", "test")
+ROLE_OF_WORD = {role: role for role in ROLES} | {"training": TRAIN, "val": VALIDATION, "valid": VALIDATION}
+CHANNEL_SEPARATOR = "|"
+COLUMNS = ("case", "subject", "role", "image", "labels")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    image: tuple[Path, ...]  # a file or DICOM folder, or one for each channel
+    labels: Path
+    subject: str = ""  # empty until known
+    role: str = ""
+
+
+def read_cases(path: Path, required: Iterable[str] = COLUMNS) -> list[Case]:
+    """Read a table of cases. Relative paths start at the table's folder."""
+
+    def located(text: str) -> Path:
+        return Path(os.path.normpath(path.resolve().parent / text.strip().replace("\\", "/")))
+
+    cases, problems = [], []
+    for row in read_table(path, list(required)):
+        if empty := [column for column in required if not row[column]]:
+            problems.append(f"{path}: the row '{next(filter(None, row.values()))}' has no {empty[0]}. Fill it in.")
+            continue
+        labels, word = located(row["labels"]), row.get("role", "").lower()
+        name = normal_text(row.get("case") or split_name(labels.name)[0])
+        if word and word not in ROLE_OF_WORD:
+            problems.append(f"{path}: {name} has the role '{word}'. Use one of {', '.join(ROLES)}.")
+        if "/" in name or "\\" in name:
+            problems.append(f"{path}: the case name '{name}' cannot name a file. Remove its slashes.")
+        image = tuple(map(located, row["image"].split(CHANNEL_SEPARATOR)))
+        cases.append(Case(name, image, labels, normal_text(row.get("subject", "")), ROLE_OF_WORD.get(word, "")))
+    counts = Counter(case.name for case in cases)
+    problems += [f"{path} has {n} cases named {name}. Give each its own `case`." for name, n in counts.items() if n > 1]
+    raise_all(problems or ([] if cases else [f"{path} lists no cases. Add a row for each scan."]))
+    return cases
+
+
+def write_cases(path: Path, cases: Iterable[Case]) -> None:
+    """Paths are relative, so that a project and its data can move together."""
+
+    def relative(file: Path) -> str:
+        # Not the file's own link: data managers keep contents under names that say nothing.
+        file = file.parent.resolve() / file.name
+        return Path(
+            os.path.relpath(file, path.resolve().parent) if file.drive == path.resolve().drive else file
+        ).as_posix()
+
+    rows = (
+        (case.name, case.subject, case.role, CHANNEL_SEPARATOR.join(map(relative, case.image)), relative(case.labels))
+        for case in cases
+    )
+    write_table(path, (dict(zip(COLUMNS, row, strict=True)) for row in rows), COLUMNS)

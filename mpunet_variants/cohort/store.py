@@ -1,0 +1,128 @@
+"""A folder of scans in the form that training samples from, mapped into memory a few at a time."""
+
+import hashlib
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from cachetools import LRUCache
+from pydantic import BaseModel, ValidationError
+
+from mpunet_variants.support.files import atomic, write_bytes
+from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.volume import Image, LabelMap
+
+STORE_VERSION = 1  # part of every key: raise it when an entry's meaning changes
+HELD_BYTES = 1024 * 2**20
+MAPPED_FROM_BYTES = 8 * 2**20  # smaller arrays are read, since each map holds a file descriptor
+POINTS_PER_CLASS = 2000
+
+
+class Summary(BaseModel):
+    """What planning and checking need of a case. Lists follow `values`, without the background."""
+
+    key: str
+    digest: str  # of the image's voxels, whatever their format and axis order
+    shape: tuple[int, ...]
+    voxel_to_world: list[list[float]]
+    scaling: list[list[float]]
+    oriented: bool
+    non_finite: int
+    values: list[int]
+    counts: list[int]
+    lateral_mm: list[tuple[float, float]]  # mean and standard deviation of the offset to the right of the centre
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.shape, np.array(self.voxel_to_world))
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    image: Image
+    labels: LabelMap
+    points: np.ndarray  # (label values without the background, POINTS_PER_CLASS, 3) voxel indices
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"image": self.image.voxels, "labels": self.labels.indices, "points": self.points}
+
+
+def summarise(key: str, image: Image, labels: LabelMap, *, oriented: bool) -> tuple[Summary, Scan]:
+    flat = labels.indices.reshape(-1)
+    where = np.flatnonzero(flat)
+    counts = np.bincount(flat[where], minlength=len(labels.values))[1:]
+    where = where[np.argsort(flat[where], kind="stable")]
+    picks = (np.cumsum(counts) - counts)[:, None] + counts[:, None] * np.random.default_rng(0).random(POINTS_PER_CLASS)
+    points = np.stack(np.unravel_index(where[picks.astype(int)], image.grid.shape), axis=-1).astype(np.int32)
+    lateral = (points - (np.array(image.grid.shape) - 1) / 2) @ image.grid.voxel_to_world[0, :3]
+    digest = hashlib.sha256(str(image.grid.shape).encode())
+    for plane in image.voxels:
+        digest.update(plane.astype(np.float32).data)
+    summary = Summary(
+        key=key,
+        digest=digest.hexdigest()[:32],
+        shape=image.grid.shape,
+        voxel_to_world=image.grid.voxel_to_world.tolist(),
+        scaling=image.scaling.tolist(),
+        oriented=oriented,
+        non_finite=image.non_finite,
+        values=labels.values[1:].tolist(),
+        counts=counts.tolist(),
+        lateral_mm=[(float(row.mean()), float(row.std())) for row in lateral],
+    )
+    return summary, Scan(image, labels, points)
+
+
+class Store:
+    """Entries are named by their files' contents, so a stale one is never used, and any may be deleted."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._held: LRUCache[str, Scan] = LRUCache(HELD_BYTES, _held_size)
+        self._lock = threading.Lock()
+
+    def summary(self, key: str) -> Summary | None:
+        """The entry's summary if the entry is whole; a power cut may have left it short."""
+        try:
+            summary = Summary.model_validate_json((self.folder / f"{key}.json").read_bytes())
+            for part in ("image", "labels", "points"):
+                np.load(self._path(key, part), mmap_mode="r")
+        except (OSError, EOFError, ValueError, ValidationError):
+            return None
+        return summary
+
+    def put(self, summary: Summary, scan: Scan) -> None:
+        for part, array in scan.arrays.items():
+            with atomic(self._path(summary.key, part), durable=False) as file:
+                np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+                file.write(array.reshape(-1).data)  # unlike np.save, this keeps the reason for a failure
+        write_bytes(self.folder / f"{summary.key}.json", summary.model_dump_json().encode(), durable=False)
+
+    def scan(self, summary: Summary) -> Scan:
+        with self._lock:
+            if summary.key not in self._held:
+                voxels, indices, points = (self._array(summary.key, part) for part in ("image", "labels", "points"))
+                grid = summary.grid
+                image = Image(voxels, grid, np.array(summary.scaling, np.float32))
+                self._held[summary.key] = Scan(image, LabelMap(indices, np.array([0, *summary.values]), grid), points)
+            return self._held[summary.key]
+
+    def keep_only(self, keys: set[str]) -> None:
+        """Remove entries of data that has since changed; `key-...` is derived from `key`."""
+        for path in self.folder.glob("*"):
+            if path.name[:32] not in keys and path.suffix in (".npy", ".json", ".part"):
+                path.unlink(missing_ok=True)
+
+    def _path(self, key: str, part: str) -> Path:
+        return self.folder / f"{key}.{part}.npy"
+
+    def _array(self, key: str, part: str) -> np.ndarray:
+        path = self._path(key, part)
+        # Copy-on-write, because numba would compile every kernel again for read-only arrays.
+        return np.asarray(np.load(path, mmap_mode="c" if path.stat().st_size > MAPPED_FROM_BYTES else None))
+
+
+def _held_size(scan: Scan) -> int:
+    return min(HELD_BYTES, sum(array.nbytes for array in scan.arrays.values()))

@@ -1,0 +1,96 @@
+"""Which cases are one person's."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from mpunet_variants.cohort.cases import Case
+from mpunet_variants.errors import MpvError, raise_all
+from mpunet_variants.support.console import listed, say
+from mpunet_variants.support.tables import normal_text, read_table
+from mpunet_variants.volumes.reading import split_name
+
+_SIDE = r"l|r|lt|rt|left|right|od|os"
+_UNIT = r"m|mo|months?|y|yrs?|years?|w|wks?|weeks?|d|days?"
+_VISIT = (
+    rf"\d+[_-]?(?:{_UNIT})|(?:{_UNIT}|v|t|tp|visit|time(?:point)?|fu|follow[_-]?up|mr)[_-]?\d+|ses-[a-z0-9]+|session[_-]?\d+"
+    r"|bl|baseline|fu|follow[_-]?up|pre|post|pre[_-]?op|post[_-]?op|rescan|retest|(?:19|20)\d\d-?[01]\d-?[0-3]\d"
+)
+# After a separator; a side may also follow a number directly, as in Image_01L. A bare number is never one.
+_MARKER = re.compile(rf"(?:[_\-. ]+(?:{_VISIT}|{_SIDE})|(?<=\d)(?:{_SIDE}))(?=$|[_\-. ])", re.IGNORECASE)
+_BIDS_SUBJECT = re.compile(r"sub-[a-z0-9]+(?=_)", re.IGNORECASE)
+
+
+def guess_subject(name: str) -> str:
+    """Drop visits and sides from a case name.
+
+    >>> [guess_subject(name) for name in ("9014797_72m", "Image_01L", "p3_left_v2", "hippocampus_003", "knee_L_07")]
+    ['9014797', 'Image_01', 'p3', 'hippocampus_003', 'knee_07']
+    """
+    if bids := _BIDS_SUBJECT.match(name):
+        return bids[0]
+    rest = _MARKER.sub("", name)
+    # In scan_m01 or case_d7 the number is all that tells people apart, so it is no visit.
+    generic = re.fullmatch(
+        r"(scan|case|image|img|subj(ect)?|sub|pat(ient)?|knee|mri?|vol(ume)?)s?|", rest, re.IGNORECASE
+    )
+    return name if generic else rest
+
+
+def with_subjects(cases: list[Case], table: Path | None = None, pattern: str | None = None) -> list[Case]:
+    """Give each case its subject: from the table, else the pattern, else the case's own, else its name."""
+    if table:
+        subjects = _from_table(table, cases)
+    elif pattern:
+        subjects = _from_pattern(pattern, cases)
+    else:
+        subjects = [case.subject or guess_subject(case.name) for case in cases]
+    spelling: dict[str, str] = {}
+    subjects = [spelling.setdefault(subject.casefold(), subject) for subject in subjects]
+    if not (table or pattern):
+        guessed = defaultdict(list)
+        for case, subject in zip(cases, subjects, strict=True):
+            guessed[subject] += [] if case.subject else [case.name]
+        if groups := [" + ".join(names) for names in guessed.values() if len(names) > 1]:
+            say(
+                f"Grouped cases whose names look like visits or sides of one subject: {listed(groups, 3)}. "
+                "Use --subjects or --subject-pattern if that is wrong."
+            )
+    return [replace(case, subject=subject) for case, subject in zip(cases, subjects, strict=True)]
+
+
+def rows_by_case(path: Path, names: list[str], columns: list[str]) -> list[dict[str, str]]:
+    """Each case's row of a table that may spell cases in another letter case, or as file names."""
+    exact, loose = defaultdict(list), defaultdict(list)
+    for row in read_table(path, ["case", *columns]):
+        name = normal_text(split_name(row["case"])[0])
+        exact[name].append(row)
+        loose[name.casefold()].append(row)
+    found = {name: exact.get(name) or loose.get(name.casefold(), []) for name in names}
+    problems = [
+        f"{path} gives {name} more than one {column}: {listed(sorted(values))}. Keep one."
+        for name, rows in found.items()
+        for column in columns
+        if len(values := {row[column].casefold() for row in rows}) > 1
+    ]
+    for column in columns:
+        if missing := [name for name, rows in found.items() if not (rows and rows[0][column])]:
+            problems.append(f"{path} gives no {column} for {listed(missing, 50)}. Add them, spelt as the files are.")
+    raise_all(problems)
+    return [found[name][0] for name in names]
+
+
+def _from_table(path: Path, cases: list[Case]) -> list[str]:
+    return [normal_text(row["subject"]) for row in rows_by_case(path, [case.name for case in cases], ["subject"])]
+
+
+def _from_pattern(pattern: str, cases: list[Case]) -> list[str]:
+    try:
+        matches = [re.search(pattern, case.name) for case in cases]
+    except re.error as error:
+        raise MpvError(f"The subject pattern '{pattern}' is not a regular expression: {error}.") from None
+    subjects = [match[min(1, match.re.groups)] if match else "" for match in matches]
+    if missing := [case.name for case, subject in zip(cases, subjects, strict=True) if not subject]:
+        raise MpvError(f"The subject pattern '{pattern}' does not match {listed(missing)}. Change the pattern.")
+    return subjects

@@ -1,0 +1,1 @@
+"""The model file, the runtime, the region search and fusion. Nothing here imports Keras."""

@@ -1,0 +1,72 @@
+"""Fit the fusion on validation scans, and keep it only where it helps."""
+
+import warnings
+
+import numpy as np
+from scipy.optimize import minimize
+
+from mpunet_variants.inference.fusion import Fusion
+from mpunet_variants.inference.model_file import Validation, mean_dice
+from mpunet_variants.inference.votes import Votes
+
+FIT_VALUES = 400_000  # rows x views x classes: ample for a few weights a class
+START_SHARPNESS = 8  # the sum of a class's weights at the start: averaging's labels, with a sure softmax
+PULL = 1e-4  # towards the start, which holds classes that validation hardly shows
+# Across thick slices, a gain smaller than this on a few scans is likelier chance than real.
+THICK_SLICE_GAIN = 0.005
+
+
+def fit_fusion(votes: Votes, views: int) -> Fusion:
+    """Minimise the weighted cross-entropy of softmax(z) over the first `views`."""
+    p = np.ascontiguousarray(votes.probabilities[:, :views].transpose(2, 1, 0), np.float32)  # (classes, views, rows)
+    classes, _, rows = p.shape
+    # Per foreground voxel, so that the pull means the same however much background there is.
+    weights = (votes.weights / max(votes.weights[votes.truth > 0].sum(), 1)).astype(np.float32)
+    start = np.append(np.full(classes * views, START_SHARPNESS / views), np.zeros(classes))
+    true = votes.truth, np.arange(rows)
+
+    def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+        z = np.einsum("cvn,cv->cn", p, x[:-classes].reshape(classes, views).astype(np.float32)) + x[-classes:, None]
+        z -= z.max(axis=0)
+        fused = np.exp(z)
+        total = fused.sum(axis=0)
+        entropy = np.sum(weights * (np.log(total) - z[true]))
+        fused /= total
+        fused[true] -= 1
+        error = (fused * weights).astype(np.float32)
+        gradient = np.append(np.einsum("cvn,cn->cv", p, error), error.sum(axis=1))
+        return entropy + PULL * np.sum((x - start) ** 2), gradient + 2 * PULL * (x - start)
+
+    x = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 40, "ftol": 1e-5}).x
+    return Fusion(weights=x[:-classes].reshape(classes, views).T.tolist(), bias=x[-classes:].tolist(), fitted=True)
+
+
+def choose_fusions(scans: list[Votes], *, thick_slices: bool = False) -> tuple[list[Fusion], Validation]:
+    """Return a fusion for each number of views, and the scores of the full one beside its rivals."""
+    _, views, classes = scans[0].probabilities.shape
+    sample = Votes.joined(scans).thinned(max(100 * classes, FIT_VALUES // (views * classes)))
+
+    def per_class(fusion: Fusion) -> list[float | None]:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a class may be in no scan
+            means = np.nanmean([scan.dice(fusion) for scan in scans], axis=0)
+        return [None if np.isnan(mean) else float(mean) for mean in means]
+
+    def score(fusion: Fusion) -> float:
+        return mean_dice(per_class(fusion))
+
+    fusions: list[Fusion] = []
+    for count in range(1, views + 1):
+        best = max(Fusion.average(count, classes), fit_fusion(sample, count), key=score)  # a tie keeps the first
+        if thick_slices and fusions and score(best) < score(fusions[-1]) + THICK_SLICE_GAIN:
+            best = fusions[-1].with_unused_view()
+        fusions.append(best)
+    alone = [
+        Fusion(weights=np.outer(row, np.ones(classes)).tolist(), bias=[0] * classes, fitted=False)
+        for row in np.eye(views)
+    ]
+    return fusions, Validation(
+        scans=len(scans),
+        views=[per_class(fusion) for fusion in alone],
+        average=per_class(Fusion.average(views, classes)),
+        fusion=per_class(fusions[-1]),
+    )

@@ -1,0 +1,149 @@
+"""`model.mpv`: a zip of a JSON manifest, ONNX graphs and plain arrays. Loading runs no code from it."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from mpunet_variants import __version__
+from mpunet_variants.errors import MpvError
+from mpunet_variants.inference.fusion import Fusion
+from mpunet_variants.inference.search import Scout
+from mpunet_variants.settings.schema import Section, Settings
+from mpunet_variants.support.files import PathLike, atomic
+
+MODEL_FORMAT = 1
+MODEL_NAME = "model.mpv"
+MANIFEST, NETWORK, WEIGHTS, SCOUT = "manifest.json", "network.onnx", "weights.npz", "scout.onnx"
+MAX_MODEL_BYTES = 2 * 2**30  # unpacked; the papers' largest network needs 0.9 GiB
+MAX_MANIFEST_BYTES = 64 * 2**20
+
+
+class Seen(Section):
+    """What the training scans were like. Ranges are (lowest, highest), per canonical axis."""
+
+    scans: int
+    oriented: bool
+    channel_files: bool  # named as in nnU-Net: case_0000, case_0001, ...
+    spacing_mm: tuple[list[float], list[float]]
+    extent_mm: tuple[list[float], list[float]]
+    always_present: list[int]  # label values
+
+
+class Validation(Section):
+    """Dice per foreground class on whole validation scans; None where a class was absent."""
+
+    scans: int
+    views: list[list[float | None]]
+    average: list[float | None]
+    fusion: list[float | None]
+
+
+def mean_dice(per_class: list[float | None]) -> float:
+    return float(np.mean([dice for dice in per_class if dice is not None] or [0]))
+
+
+class Effort(Section):
+    steps: int
+    seconds: float
+    waiting_seconds: float  # for batches
+    parameters: int
+    device: str
+    settings_digest: str
+    data_digest: str
+
+
+class Manifest(Section):
+    format: int = MODEL_FORMAT
+    written_by: str = __version__
+    settings: Settings
+    fusions: list[Fusion]  # for the first 1, 2, ... views
+    scout: Scout | None
+    seen: Seen
+    validation: Validation
+    effort: Effort
+
+    @model_validator(mode="after")
+    def _fusions_fit(self) -> Self:
+        classes, views = self.settings.data.class_count, len(self.settings.planes.views)
+        if [(len(f.weights), len(f.bias)) for f in self.fusions] != [(k + 1, classes) for k in range(views)]:
+            raise ValueError("the fusions do not match the views and classes")
+        return self
+
+
+def write_model(path: Path, manifest: Manifest, graphs: dict[str, bytes], weights: list[np.ndarray]) -> None:
+    arrays = io.BytesIO()
+    np.savez(arrays, *weights)
+    members = {MANIFEST: manifest.model_dump_json(indent=1).encode(), **graphs, WEIGHTS: arrays.getvalue()}
+    with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+
+
+@contextmanager
+def damage_reported(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except MpvError:
+        raise
+    except PermissionError as error:
+        raise MpvError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+    except Exception as error:  # zipfile, pydantic, NumPy and ONNX Runtime each have their own
+        reason = (str(error) or type(error).__name__).splitlines()[0][:200]
+        raise MpvError(f"{path} is damaged or not a model file ({reason}). Copy it again, or train again.") from error
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, model: PathLike) -> "ModelFile":
+        """Open a model file, or a project's."""
+        path = Path(model) / MODEL_NAME if Path(model).is_dir() else Path(model)
+        if not path.is_file():
+            raise MpvError(f"{path} does not exist. Give a model file, or a project on which `mpv train` has finished.")
+        with damage_reported(path):
+            _check_size(path, path.stat().st_size, MAX_MODEL_BYTES)
+            with zipfile.ZipFile(path) as archive:
+                _check_size(path, sum(member.file_size for member in archive.infolist()), MAX_MODEL_BYTES)
+                _check_size(path, archive.getinfo(MANIFEST).file_size, MAX_MANIFEST_BYTES)
+                values = json.loads(_member(archive, MANIFEST))
+            if values["format"] > MODEL_FORMAT:
+                raise MpvError(f"{path} has the newer format {values['format']}. Upgrade mpunet-variants to open it.")
+            return cls(path, Manifest.model_validate(values))
+
+    def read(self, member: str) -> bytes:
+        with damage_reported(self.path), zipfile.ZipFile(self.path) as archive:
+            return _member(archive, member)
+
+    def verify(self) -> None:
+        """Check every member against its checksum."""
+        with damage_reported(self.path), zipfile.ZipFile(self.path) as archive:
+            for member in (NETWORK, WEIGHTS, *([SCOUT] if self.manifest.scout else [])):
+                with archive.open(member) as file:
+                    while file.read(2**24):
+                        pass
+
+    def weights(self) -> list[np.ndarray]:
+        with damage_reported(self.path), np.load(io.BytesIO(self.read(WEIGHTS)), allow_pickle=False) as arrays:
+            _check_size(self.path, sum(member.file_size for member in arrays.zip.infolist()), MAX_MODEL_BYTES)
+            return list(arrays.values())
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    with archive.open(name) as file:
+        return file.read(archive.getinfo(name).file_size + 1)  # a false size cannot make this unpack more
+
+
+def _check_size(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise MpvError(f"{path} holds {size:,} bytes, above the limit of {limit:,}. It is damaged, or not a model.")

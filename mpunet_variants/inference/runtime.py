@@ -1,0 +1,79 @@
+"""Run a network on ONNX Runtime over one view of a region."""
+
+import os
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from mpunet_variants.planes.mapping import map_back
+from mpunet_variants.planes.region import Region
+from mpunet_variants.planes.sampling import sample_image
+from mpunet_variants.planes.stacks import Box, Stack
+from mpunet_variants.planes.views import view_steps
+from mpunet_variants.settings.schema import Settings
+from mpunet_variants.support.machine import cores, has_nvidia_gpu, threaded
+from mpunet_variants.volumes.volume import Image
+
+# ONNX Runtime's official builds report to Microsoft unless this is set before they load.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
+
+onnxruntime.disable_telemetry_events()
+onnxruntime.set_default_logger_severity(4)
+
+CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+ROWS_BYTES = 96 * 2**20  # one view's probabilities for one piece of a region
+
+
+class Runtime:
+    """A trained network with the settings that say how to cut planes for it."""
+
+    def __init__(self, graph: bytes, settings: Settings) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # a box to each thread scales better than splitting a convolution
+        options.enable_mem_pattern = False  # boxes come in many shapes
+        # A graph must not read weights from other files.
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
+        providers: list[object] = [CPU]
+        if has_nvidia_gpu() and CUDA in onnxruntime.get_available_providers():
+            onnxruntime.preload_dlls()
+            providers.insert(0, (CUDA, {"cudnn_conv_algo_search": "HEURISTIC"}))
+        self._session = onnxruntime.InferenceSession(graph, options, providers, enable_fallback=0)
+        self._input = self._session.get_inputs()[0].name
+        self.on_gpu = CUDA in self._session.get_providers()
+        self.settings = settings
+        self.classes = settings.data.class_count
+        self.most_rows = ROWS_BYTES // (4 * self.classes)
+
+    def run(self, pixels: np.ndarray) -> np.ndarray:
+        """From (n, channels, rows, columns) to (n, rows, columns, classes) probabilities."""
+        probabilities: np.ndarray = self._session.run(None, {self._input: pixels})[0]
+        # The mapping kernel does not check bounds.
+        if probabilities.shape != (len(pixels), *pixels.shape[2:], self.classes):
+            raise ValueError(f"the network turned {pixels.shape} into {probabilities.shape}")
+        return probabilities
+
+    def view_probabilities(self, image: Image, region: Region, view: int) -> np.ndarray:
+        """Return the region's (rows, classes) probabilities as one view sees them."""
+        planes, crop = self.settings.planes, self.settings.crop
+        stack = Stack(region, view_steps(image.grid, planes, view))
+
+        def predict(box: Box) -> tuple[Box, np.ndarray]:
+            count, rows, columns = (box.stop - box.start).tolist()
+            slab = sample_image(
+                image,
+                stack.box_to_voxel(box, planes.context),
+                (count + 2 * planes.context, rows, columns),
+                compress_above=planes.compress_above,
+            )
+            # Each plane's channels run on into those of the following planes.
+            windows = as_strided(slab, (count, self.settings.input_channels, rows, columns), slab.strides)
+            return box, self.run(np.ascontiguousarray(windows))
+
+        # A network that learnt from whole slices must see whole slices.
+        least = crop if self.settings.training.placement == "slices" else crop // 2
+        boxes = stack.boxes(self.settings.network.multiple, max(4, crop // 8), least)
+        rows = np.zeros((region.rows, self.classes), np.float32)
+        for box, probabilities in threaded(predict, boxes, cores()):  # in order, so that sums repeat exactly
+            map_back(stack, box, probabilities, rows, linear=planes.linear)
+        return rows

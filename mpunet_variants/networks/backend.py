@@ -1,0 +1,50 @@
+"""Start Keras quietly, on the cores and the device that this process may use. Import `keras` from here."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mpunet_variants.support.machine import cores
+
+
+@contextmanager
+def _native_logs_dropped() -> Iterator[None]:
+    """TensorFlow's start-up notices come before it reads its log level."""
+    sys.stderr.flush()
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as null:
+            os.dup2(null.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+
+
+for _name, _value in {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TF_ENABLE_ONEDNN_OPTS": "1",  # off by default on AVX2, where it still saves a third of a step
+    "TF_NUM_INTRAOP_THREADS": str(cores()),
+    "TF_NUM_INTEROP_THREADS": str(min(cores(), 4)),
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # validation shares the GPU
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}.items():
+    os.environ.setdefault(_name, _value)
+
+with _native_logs_dropped():
+    import keras
+
+    ON_GPU = bool(keras.distribution.list_devices("gpu")) if keras.backend.backend() == "tensorflow" else False
+    if keras.backend.backend() == "tensorflow":
+        sys.modules["tensorflow"].get_logger().setLevel("ERROR")
+    elif keras.backend.backend() == "jax":
+        ON_GPU = sys.modules["jax"].default_backend() == "gpu"
+    elif keras.backend.backend() == "torch":
+        ON_GPU = sys.modules["torch"].cuda.is_available()
+
+layers: Any = keras.layers
+ops: Any = keras.ops
+
+__all__ = ["ON_GPU", "keras", "layers", "ops"]

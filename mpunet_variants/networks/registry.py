@@ -1,0 +1,76 @@
+"""Which cores there are, and how large each is under each preset."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any
+
+from mpunet_variants.errors import MpvError, unknown
+from mpunet_variants.settings.schema import Network
+
+# From a Keras tensor to a feature map for each head, the finest first.
+Body = Callable[[Any, Network], list[Any]]
+
+PAPER: dict[str, Any] = {"width": 64, "max_width": 8192, "levels": 5, "stem": 1, "lean": False}
+
+
+@dataclass(frozen=True)
+class Core:
+    body: str | Body  # a string is imported on first use
+    paper: dict[str, Any] = field(default_factory=dict)
+    fast_share: float = 1  # of the plain U's width, for about the same cost
+
+
+_KNEE = "mpunet_variants.networks.unets:"
+_CORES = {
+    "unet": Core(_KNEE + "unet", {"width": 64 * 2**0.5}),
+    "unet2plus": Core(_KNEE + "unet2plus", fast_share=2 / 3),
+    "unet2plus-ds": Core(_KNEE + "unet2plus_ds", fast_share=2 / 3),
+    "unet3plus": Core(_KNEE + "unet3plus", fast_share=1 / 2),
+    "unet3plus-ds": Core(_KNEE + "unet3plus_ds", fast_share=1 / 2),
+}
+
+
+def core_names() -> list[str]:
+    return list(_CORES)
+
+
+def register(name: str) -> Callable[[Body], Body]:
+    """Decorate `body(x, settings) -> [features, ...]` to use it as a core under `name`."""
+
+    def add(body: Body) -> Body:
+        if name.lower() in _CORES:
+            raise MpvError(f"A core named '{name}' already exists. Choose another name.")
+        _CORES[name.lower()] = Core(body)
+        return body
+
+    return add
+
+
+def find_core(name: str) -> Core:
+    if ":" in name:
+        return Core(name)
+    if name.lower() not in _CORES:
+        raise unknown("core", name, _CORES)
+    return _CORES[name.lower()]
+
+
+def core_body(name: str) -> Body:
+    body = find_core(name).body
+    try:
+        return resolve_name(body) if isinstance(body, str) else body
+    except (ImportError, AttributeError, ValueError) as error:
+        raise MpvError(f"Cannot import the core '{name}': {error}. Put its module on PYTHONPATH.") from error
+
+
+def network_settings(name: str, preset: str, plain: Network | None = None) -> Network:
+    """A core's settings under a preset. Under `fast` they follow from `plain`, the plain U's planned size."""
+    core = find_core(name)
+    name = name if ":" in name else name.lower()
+    if preset == "paper":
+        return Network(core=name, **PAPER | core.paper)
+    if preset != "fast":
+        raise unknown("preset", preset, ["fast", "paper"])
+    plain = plain or Network()
+    # Vector instructions work on eight filters at a time.
+    return plain.model_copy(update={"core": name, "width": 8 * max(1, round(plain.width * core.fast_share / 8))})

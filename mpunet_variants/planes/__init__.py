@@ -1,0 +1,1 @@
+"""Views, slice sampling, elastic deformation and mapping back."""

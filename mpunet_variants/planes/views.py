@@ -1,0 +1,80 @@
+"""Views are lines through the scan; planes are cut across them."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+
+from mpunet_variants.settings.schema import Planes
+from mpunet_variants.volumes.grid import Grid
+
+GOLDEN = (1 + 5**0.5) / 2
+ICOSAHEDRON_DIAGONALS = [np.roll([0, 1, sign * GOLDEN], shift) for sign in (1, -1) for shift in range(3)]
+FACE_DIAGONALS = [(1, 1, 0), (0, 1, -1), (1, 0, -1), (1, -1, 0), (0, 1, 1), (1, 0, 1)]
+
+
+def unit(vectors: np.ndarray | Sequence[object]) -> np.ndarray:
+    array = np.asarray(vectors, float)
+    return np.asarray(array / np.linalg.norm(array, axis=-1, keepdims=True))
+
+
+def _extended(views: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` views, adding whichever line is farthest from those so far."""
+    candidates = unit([line for line in product(range(5), range(-4, 5), range(-4, 5)) if any(line)])
+    while len(views) < count:
+        nearest = np.abs(candidates @ views.T).max(axis=1).round(9)
+        views = np.vstack([views, candidates[nearest.argmin()]])
+    return views[:count]
+
+
+def paper_views(count: int, seed: int) -> np.ndarray:
+    """Sagittal for one view; otherwise lines at least 60° apart (up to six), turned at random."""
+    from scipy.spatial.transform import Rotation  # Deferred: prediction does without SciPy's import time.
+
+    if count == 1:
+        return np.eye(3)[:1]
+    lines = np.eye(3) if count <= 3 else unit(ICOSAHEDRON_DIAGONALS)
+    return np.asarray(Rotation.random(None, np.random.default_rng(seed)).apply(_extended(lines, count)))
+
+
+def fast_views(count: int, first_axis: int = 0) -> np.ndarray:
+    """The three axes, starting from `first_axis`, then oblique lines between them."""
+    return _extended(np.vstack([np.roll(np.eye(3), -first_axis, axis=0), unit(FACE_DIAGONALS)]), count)
+
+
+def view_axes(normal: np.ndarray) -> np.ndarray:
+    """Return a 3x3 matrix whose columns are the normal and a plane's row and column directions.
+
+    Rows run towards the feet. A view is a line, so `normal` and `-normal` give the same axes.
+
+    >>> (view_axes(np.array([-1.0, 0, 0])).T + 0).tolist()
+    [[1.0, 0.0, 0.0], [0.0, 0.0, -1.0], [0.0, 1.0, 0.0]]
+    """
+    normal = unit(normal)
+    normal = normal * np.sign(normal[np.abs(normal) > 1e-6][0])
+    down = np.array([0.0, 0, -1]) if abs(normal[2]) < 1 - 1e-6 else np.array([1.0, 0, 0])
+    rows = unit(down - (down @ normal) * normal)
+    return np.column_stack([normal, rows, np.cross(normal, rows)])
+
+
+def view_steps(grid: Grid, planes: Planes, view: int) -> np.ndarray:
+    """Return the world steps, in mm, to a view's next plane, row and column, as a matrix's columns."""
+    axes = view_axes(np.array(planes.views[view]))
+    stored = planes.stored_slices and view == 0
+    tilt = np.degrees(np.arccos(np.clip((np.trace(grid.directions) - 1) / 2, -1, 1)))
+    # Planes that follow the grid hit stored voxels, so interpolation blurs nothing.
+    follows_grid = planes.stored_slices or tilt <= planes.align_degrees
+    step_mm = planes.step_mm
+    if planes.stored_slices and not stored:
+        step_mm = min(step_mm, 2 * planes.pixel_mm)  # across thick slices, the scan is fine
+    steps = (grid.directions @ axes if follows_grid else axes) * [step_mm, planes.pixel_mm, planes.pixel_mm]
+    if stored:
+        axis = int(np.abs(axes[:, 0]).argmax())
+        steps[:, 0] = grid.voxel_to_world[:3, axis] * max(1, round(step_mm / grid.spacing[axis]))
+    return np.asarray(steps)
+
+
+def plane_to_voxel(grid: Grid, steps_mm: np.ndarray, voxel: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """The (3, 4) map from (plane, row, column) to voxel indices that takes the point `at` to `voxel`."""
+    steps = grid.world_to_voxel[:3, :3] @ steps_mm
+    return np.column_stack([steps, voxel - steps @ at])

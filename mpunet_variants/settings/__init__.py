@@ -1,0 +1,1 @@
+"""Every setting of a project, and the file that holds them."""

@@ -1,0 +1,184 @@
+"""The settings. Descriptions become the comments of `config.yaml`; defaults are the `fast` preset's."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+PROJECT_FORMAT = 1
+MAX_CLASSES = 254  # besides the background: a class index is one byte, and 255 means ignored
+MAX_VIEWS = 100
+
+Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Preset = Annotated[Literal["fast", "paper"], Lower]
+Range = tuple[Annotated[float, Field(ge=0)], Annotated[float, Field(ge=0)]]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Reading(Section):
+    """The settings needed before any scan is read."""
+
+    channels: int | None = Field(None, ge=1, le=64, description="Channels of every image.")
+    ignore_label: int | None = Field(
+        None, description="Label value of unlabelled voxels: left out of the loss and the scores, never predicted."
+    )
+    orientation: str | None = Field(
+        None, description="Where the axes of scans with no orientation in their header point, such as RAS or PIL."
+    )
+
+    @field_validator("orientation")
+    @classmethod
+    def _three_axes(cls, codes: str | None) -> str | None:
+        if codes is None:
+            return None
+        codes = codes.strip().upper()
+        if len(codes) != 3 or not all(set(pair) & set(codes) for pair in ("RL", "AP", "SI")):
+            raise ValueError("give one letter from each of R/L, A/P and S/I, such as RAS")
+        return codes
+
+    @field_validator("ignore_label")
+    @classmethod
+    def _not_background(cls, value: int | None) -> int | None:
+        if value == 0:
+            raise ValueError("0 is the background; mark unlabelled voxels with another value")
+        return value
+
+
+class Data(Reading):
+    channels: int = Field(1, ge=1, le=64, description="Channels of every image.")
+    classes: dict[Annotated[int, Field(gt=0, lt=2**31)], str] = Field(
+        min_length=1,
+        max_length=MAX_CLASSES,
+        description="Label values and their names. A value that is not listed counts as background.",
+    )
+
+    @field_validator("classes")
+    @classmethod
+    def _in_order(cls, classes: dict[int, str]) -> dict[int, str]:
+        if len(set(classes.values())) < len(classes):
+            raise ValueError("two classes have the same name")
+        return dict(sorted(classes.items()))
+
+    @model_validator(mode="after")
+    def _ignored_is_no_class(self) -> Self:
+        if self.ignore_label in self.classes:
+            raise ValueError(f"{self.ignore_label} is the ignore label, so remove it from the classes")
+        return self
+
+    @property
+    def class_count(self) -> int:
+        """Background included."""
+        return len(self.classes) + 1
+
+
+class Network(Section):
+    core: str = Field("unet", description="A built-in core, or your own as module:function.")
+    width: float = Field(16, ge=1, le=1024, description="Filters at the top level; each level down doubles them.")
+    max_width: int = Field(64, ge=1, le=8192, description="No level gets more filters than this.")
+    levels: int = Field(4, ge=2, le=7, description="Resolutions in the U.")
+    stem: int = Field(1, ge=1, le=4, description="Stride of a first convolution; the head restores the resolution.")
+    lean: bool = Field(True, description="No batch normalisation, and 1x1 up-convolutions: faster on a CPU.")
+
+    @property
+    def multiple(self) -> int:
+        """The sides of the network's input are multiples of this."""
+        return self.stem << (self.levels - 1)
+
+
+class Planes(Section):
+    views: list[tuple[float, float, float]] = Field(
+        min_length=1, max_length=MAX_VIEWS, description="Plane normals (right, anterior, superior), in order of use."
+    )
+    pixel_mm: float = Field(gt=0, description="Distance between a plane's pixels.")
+    step_mm: float = Field(gt=0, description="Distance between planes.")
+    context: int = Field(3, ge=0, le=16, description="Neighbouring planes on each side that the network also sees.")
+    crop: int = Field(ge=8, le=2048, description="Side of a training slice, in pixels.")
+    stored_slices: bool = Field(False, description="The first view is the scan's own slices: for thick slices.")
+    align_degrees: float = Field(
+        20, ge=0, le=180, description="Views turn with a scan's grid where it is tilted by no more than this."
+    )
+    linear: bool = Field(True, description="Interpolate labels and predictions linearly, not by nearest point.")
+    compress_above: float | None = Field(
+        4, gt=0, description="Scaled intensities beyond this grow logarithmically, which tames outliers."
+    )
+
+    @field_validator("views")
+    @classmethod
+    def _have_directions(cls, views: list[tuple[float, float, float]]) -> list[tuple[float, float, float]]:
+        if any(max(map(abs, view)) < 1e-6 for view in views):
+            raise ValueError("a view cannot be [0, 0, 0]")
+        return views
+
+
+class Augmentation(Section):
+    tilt_degrees: float = Field(10, ge=0, le=180, description="Standard deviation of a plane's tilt.")
+    spin_degrees: float = Field(10, ge=0, le=180, description="Standard deviation of its turn about the normal.")
+    zoom: float = Field(0.1, ge=0, le=1, description="Largest change of scale along each axis, as a logarithm.")
+    mirror: bool = Field(False, description="Swap left and right; planned off where a class keeps to one side.")
+    intensity: float = Field(0.15, ge=0, le=2, description="Standard deviation of random gain and offset.")
+    elastic_probability: float = Field(1 / 3, ge=0, le=1, description="Share of slices that are deformed.")
+    elastic_alpha: Range = Field((0, 100), description="Range of the deformation's strength.")
+    elastic_sigma: tuple[Annotated[float, Field(ge=1)], Annotated[float, Field(ge=1)]] = Field(
+        (8, 16), description="Range of its smoothness, in pixels."
+    )
+    elastic_weight: float = Field(1, ge=0, le=1, description="Weight of a deformed slice in the loss.")
+
+
+class Training(Section):
+    minutes: float | None = Field(10, gt=0, description="Budget where `mpv train` names none; null: until it stalls.")
+    batch_size: int = Field(8, ge=1, le=4096, description="Slices in a step; lowered by 2 until they fit in memory.")
+    gpu_scale: int = Field(2, ge=1, le=8, description="On a GPU, the widths and the batch are this many times larger.")
+    optimizer: Annotated[Literal["muon", "adam"], Lower] = Field("muon", description="muon or adam.")
+    learning_rate: float = Field(6e-3, gt=0, description="The highest rate.")
+    weight_decay: float = Field(0.03, ge=0, description="Decoupled weight decay.")
+    dice_weight: float = Field(1, ge=0, description="Weight of the Dice loss, beside cross-entropy.")
+    placement: Annotated[Literal["crops", "slices"], Lower] = Field(
+        "crops", description="crops: around chosen voxels. slices: through the centre, redrawn to show foreground."
+    )
+    foreground: float = Field(0.8, ge=0, le=1, description="Share of a batch that is forced to show foreground.")
+    schedule: Annotated[Literal["linear", "plateau"], Lower] = Field(
+        "linear", description="linear: decay over the budget. plateau: decay and stop on stalls, keep the best weights."
+    )
+    epoch_slices: int = Field(2400, ge=1, description="Training slices in an epoch, a row of history.csv.")
+    validation_slices: int = Field(48, ge=1, description="Validation slices scored after each epoch.")
+    patience: int = Field(15, ge=1, description="plateau: stop after this many epochs without improvement.")
+    max_epochs: int = Field(500, ge=1, description="plateau: stop after this many epochs.")
+    last_phase: float = Field(
+        0.15, ge=0, le=0.5, description="Share of the budget, after the fusion is fitted, that adds validation scans."
+    )
+
+    @model_validator(mode="after")
+    def _can_end(self) -> Self:
+        if self.minutes is None and self.schedule == "linear":
+            raise ValueError("the linear schedule needs minutes")
+        return self
+
+
+class Search(Section):
+    block_mm: float | None = Field(
+        None, gt=0, description="Voxel size of the coarse pass that finds where to look; null: look everywhere."
+    )
+    budget: float = Field(0.07, gt=0, le=0.5, description="Share of the budget that trains the coarse pass.")
+
+
+class Settings(Section):
+    format: int = Field(PROJECT_FORMAT, description="Version of the project's files.")
+    preset: Preset = Field("fast", description="The preset that these values came from; editing it changes nothing.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the weights and every random draw.")
+    data: Data
+    network: Network = Network()
+    planes: Planes
+    augmentation: Augmentation = Augmentation()
+    training: Training = Training()
+    search: Search = Search()
+
+    @property
+    def input_channels(self) -> int:
+        return self.data.channels * (2 * self.planes.context + 1)
+
+    @property
+    def crop(self) -> int:
+        """The crop's side, rounded up to what the network takes."""
+        return -(-self.planes.crop // self.network.multiple) * self.network.multiple

@@ -1,0 +1,1 @@
+"""What every layer needs: safe files, tables, the console and the machine."""

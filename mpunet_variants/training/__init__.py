@@ -1,0 +1,1 @@
+"""The plan, batches, losses, the loop and export."""

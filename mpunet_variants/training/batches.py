@@ -1,0 +1,127 @@
+"""Draw batches of augmented slices. A batch depends only on its seed, so a run can resume exactly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from mpunet_variants.cohort.store import Scan, Store, Summary
+from mpunet_variants.planes.elastic import draw_displacement
+from mpunet_variants.planes.sampling import NO_DISPLACEMENT, sample_classes, sample_image
+from mpunet_variants.planes.views import plane_to_voxel, view_steps
+from mpunet_variants.settings.schema import Augmentation, Settings
+
+UNCHANGED = Augmentation(tilt_degrees=0, spin_degrees=0, zoom=0, intensity=0, elastic_probability=0)
+REDRAWS_PER_SLOT = 10  # times the batch size; then any slice is accepted
+# A batch: (n, rows, columns, channels) pixels, and (n, rows, columns, classes) shares.
+Batch = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Pose:
+    view: int
+    turn_and_zoom: np.ndarray  # (3, 3), on (plane, row, column)
+    mirrored: bool
+
+
+class Batches:
+    def __init__(self, store: Store, scans: Sequence[Summary], settings: Settings, *, augment: bool = True) -> None:
+        self._store, self._scans, self._settings = store, scans, settings
+        self._augmentation = settings.augmentation if augment else UNCHANGED
+        self._steps: dict[tuple[int, int], np.ndarray] = {}
+        # For each class that occurs, its scans and its place among their values: rare classes get an equal turn.
+        self._holders = [
+            holders
+            for value in settings.data.classes
+            if (holders := [(n, scan.values.index(value)) for n, scan in enumerate(scans) if value in scan.values])
+        ]
+
+    def draw(self, seed: Sequence[int], size: int, foreground: float) -> Batch:
+        """Return `size` slices, of which the share `foreground` is forced to show some."""
+        rng = np.random.default_rng([self._settings.seed, *seed])
+        place = self._crops if self._settings.training.placement == "crops" else self._slices
+        pixels, shares = zip(*place(rng, size, foreground), strict=True)
+        return np.stack(pixels), np.stack(shares)
+
+    def _crops(self, rng: np.random.Generator, size: int, foreground: float) -> list[Batch]:
+        crop, slices = self._settings.crop, []
+        for pose in self._poses(rng, size):
+            if self._holders and rng.random() < foreground:
+                holders = self._holders[rng.integers(len(self._holders))]
+                number, value = holders[rng.integers(len(holders))]
+                points = self._scan(number).points[value]
+                # Also planes just beside a structure, where false positives are likeliest.
+                voxel, jitter = points[rng.integers(len(points))], rng.uniform(-1, 1, 3) * (3, crop / 4, crop / 4)
+            else:
+                number = int(rng.integers(len(self._scans)))
+                voxel, jitter = rng.integers(self._scans[number].shape), rng.uniform(-0.5, 0.5, 3)
+            slices.append(self._cut(rng, number, pose, voxel, jitter))
+        return slices
+
+    def _slices(self, rng: np.random.Generator, size: int, foreground: float) -> list[Batch]:
+        """The knee paper's rule: redraw until the batch can still have enough foreground, and every class."""
+        planes, classes = self._settings.planes, self._settings.data.class_count - 1
+        slices, seen, wanted = [], np.zeros(classes, bool), int(np.ceil(foreground * size))
+        for left in range(size, 0, -1):
+            number = int(rng.integers(len(self._scans)))
+            centre = (np.array(self._scans[number].shape) - 1) / 2
+            for pose in self._poses(rng, REDRAWS_PER_SLOT * size):
+                offset = rng.uniform(-0.5, 0.5) * (planes.crop - 1) * planes.pixel_mm / planes.step_mm
+                pixels, shares = self._cut(rng, number, pose, centre, np.array([offset, 0, 0]))
+                shown = shares.any(axis=(0, 1))[1:]
+                lacks_classes = size > classes and np.sum(~(seen | shown)) >= left
+                if np.ptp(pixels, axis=(0, 1)).any() and (shown.any() or wanted < left) and not lacks_classes:
+                    break
+            seen |= shown
+            wanted -= int(shown.any())
+            slices.append((pixels, shares))
+        return slices
+
+    def _scan(self, number: int) -> Scan:
+        return self._store.scan(self._scans[number])
+
+    def _poses(self, rng: np.random.Generator, count: int) -> list[_Pose]:
+        planes, augmentation = self._settings.planes, self._augmentation
+        views = rng.integers(len(planes.views), size=count)
+        degrees = rng.normal(0, 1, (count, 3)) * [augmentation.spin_degrees, *[augmentation.tilt_degrees] * 2]
+        zoom = np.exp(rng.uniform(-augmentation.zoom, augmentation.zoom, (count, 3)))
+        if planes.stored_slices:  # they carry the detail: show them at least half the time, and never blend them
+            views[rng.random(count) < 0.5] = 0
+            degrees[views == 0, 1:], zoom[views == 0, 0] = 0, 1
+        matrices = Rotation.from_rotvec(degrees, degrees=True).as_matrix() * zoom[:, None, :]
+        mirrored = augmentation.mirror & (rng.random(count) < 0.5)
+        return [_Pose(*pose) for pose in zip(views.tolist(), matrices, mirrored.tolist(), strict=True)]
+
+    def _posed_steps(self, number: int, scan: Scan, pose: _Pose) -> np.ndarray:
+        if (number, pose.view) not in self._steps:
+            self._steps[number, pose.view] = view_steps(scan.image.grid, self._settings.planes, pose.view)
+        steps = self._steps[number, pose.view]
+        lengths = np.sqrt((steps * steps).sum(axis=0))
+        steps = steps / lengths @ pose.turn_and_zoom * lengths
+        if pose.mirrored:
+            across = scan.image.grid.directions[:, :1]
+            steps = steps - 2 * across @ (across.T @ steps)
+        return np.asarray(steps)
+
+    def _cut(self, rng: np.random.Generator, number: int, pose: _Pose, voxel: np.ndarray, jitter: np.ndarray) -> Batch:
+        """Sample the slice that has `voxel` at `jitter` (planes, rows, columns) from its middle."""
+        settings, augmentation, scan = self._settings, self._augmentation, self._scan(number)
+        planes, crop, data = settings.planes, settings.crop, settings.data
+        at = jitter + np.array([0, (crop - 1) / 2, (crop - 1) / 2])
+        if planes.stored_slices and pose.view == 0:
+            at[0] = np.trunc(at[0] / 2)
+        matrix = plane_to_voxel(scan.image.grid, self._posed_steps(number, scan, pose), voxel, at)
+        displacement, weight = NO_DISPLACEMENT, 1.0
+        if rng.random() < augmentation.elastic_probability:
+            alpha, sigma = (rng.uniform(*sorted(r)) for r in (augmentation.elastic_alpha, augmentation.elastic_sigma))
+            displacement, weight = draw_displacement((crop, crop), alpha, sigma, rng), augmentation.elastic_weight
+        lookup, shape = scan.labels.lookup(data.classes, data.ignore_label), (crop, crop, data.class_count)
+        shares = sample_classes(scan.labels.indices, lookup, matrix, shape, displacement, linear=planes.linear)
+        matrix[:, 3] -= planes.context * matrix[:, 0]
+        slab = (2 * planes.context + 1, crop, crop)
+        pixels = sample_image(scan.image, matrix, slab, displacement, compress_above=planes.compress_above)
+        gain, offset = rng.standard_normal((2, data.channels, 1, 1), np.float32) * augmentation.intensity
+        pixels *= np.exp(gain)
+        pixels += offset
+        return np.moveaxis(pixels.reshape(-1, crop, crop), 0, -1), shares * np.float32(weight)

@@ -1,0 +1,162 @@
+"""The training loop: steps, epochs and the learning rate's schedule."""
+
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpunet_variants.errors import MpvError
+from mpunet_variants.inference.votes import dice_of
+from mpunet_variants.support.console import progress, say
+from mpunet_variants.training.batches import Batch, Batches
+from mpunet_variants.training.checkpoint import Arrays, Progress
+from mpunet_variants.training.trainer import OutOfMemoryError, Trainer, smaller_batch
+
+WARM_UP = 0.03  # of the schedule
+PLATEAU_EPOCHS, PLATEAU_FACTOR = 2, 0.9
+TRAINING_STREAM, VALIDATION_STREAM = 0, 1
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Where a schedule ends: at a step, at a moment of `time.monotonic`, or not at all."""
+
+    steps: int | None = None
+    deadline: Callable[[], float] | None = None
+
+    def advanced(self, state: Progress, seconds: float) -> float:
+        """The schedule's fraction after a step of `seconds`. What is left of it stretches over what is left."""
+        if self.steps:
+            left = self.steps - state.step
+        elif self.deadline:
+            left = int((self.deadline() - time.monotonic()) / seconds + 0.5)
+        else:
+            return state.fraction
+        return 1.0 if left <= 0 else state.fraction + (1 - state.fraction) / (left + 1)
+
+
+@dataclass
+class Loop:
+    trainer: Trainer
+    state: Progress
+    arrays: Arrays  # receives the best weights
+    budget: Budget
+    validation: Batches | None
+    after_step: Callable[[], None]
+    after_epoch: Callable[[], None] = lambda: None
+
+    def run(self, title: str, batches: Batches, until: float = 1) -> None:
+        """Train until that fraction of the schedule, or until validation stalls."""
+        state = self.state
+        ahead: dict[tuple[int, int, float], Future[Batch]] = {}
+        with ThreadPoolExecutor(1) as sampler, progress(title) as update:
+
+            def order(step: int) -> Future[Batch]:
+                key = step, state.batch_size, state.foreground
+                return ahead.get(key) or ahead.setdefault(
+                    key, sampler.submit(batches.draw, (TRAINING_STREAM, step), *key[1:])
+                )
+
+            previous = time.monotonic()
+            while state.fraction < until and not self._stalled():
+                began = time.monotonic()
+                batch = order(state.step).result()
+                ahead.clear()
+                order(state.step + 1)
+                state.waiting_seconds += time.monotonic() - began
+                if not self._step(batch):
+                    continue
+                now = time.monotonic()
+                if state.step > 2:  # the first steps build the graph
+                    state.step_seconds += now - began
+                usual = state.step_seconds / (state.step - 2) if state.step > 2 else 1e-3
+                state.fraction = self.budget.advanced(state, usual if state.step <= 2 else max(1e-4, now - previous))
+                previous = now
+                if len(state.epoch_losses) * state.batch_size >= self.trainer.settings.training.epoch_slices:
+                    self.end_epoch()
+                update(self._shown_fraction(), self._note())
+                self.after_step()
+
+    def _step(self, batch: Batch) -> bool:
+        state = self.state
+        try:
+            loss = self.trainer.step(batch, self._learning_rate())
+        except OutOfMemoryError:
+            state.batch_size = smaller_batch(state.batch_size)
+            say(f"Out of memory; trying batches of {state.batch_size}.")
+            return False
+        if not math.isfinite(loss):
+            raise non_finite(state.step + 1)
+        state.step += 1
+        state.epoch_losses.append(loss)
+        return True
+
+    def _learning_rate(self) -> float:
+        training, fraction = self.trainer.settings.training, self.state.fraction
+        if training.schedule == "plateau":
+            return training.learning_rate * self.state.rate_factor
+        return training.learning_rate * min(0.1 + fraction / WARM_UP, 1 - fraction)
+
+    def _stalled(self) -> bool:
+        training, state = self.trainer.settings.training, self.state
+        over = state.stalled_epochs >= training.patience or len(state.history) >= training.max_epochs
+        return training.schedule == "plateau" and over
+
+    def _shown_fraction(self) -> float:
+        training = self.trainer.settings.training
+        done = len(self.state.history) + len(self.state.epoch_losses) * self.state.batch_size / training.epoch_slices
+        return max(self.state.fraction, done / training.max_epochs if training.schedule == "plateau" else 0)
+
+    def _note(self) -> str:
+        last = self.state.history[-1] if self.state.history else {}
+        shown = (
+            f", {name.replace('_', ' ')} {last[name]:.3f}" for name in ("loss", "validation_dice") if last.get(name)
+        )
+        return f"step {self.state.step}" + "".join(shown)
+
+    def end_epoch(self) -> None:
+        state = self.state
+        if not state.epoch_losses:
+            return
+        rate, dice = self._learning_rate(), self._validate()
+        row = {"epoch": len(state.history) + 1, "step": state.step, "minutes": state.step_seconds / 60}
+        state.history.append(
+            row | {"loss": float(np.mean(state.epoch_losses)), "learning_rate": rate, "validation_dice": dice}
+        )
+        state.epoch_losses = []
+        self.after_epoch()
+
+    def _validate(self) -> float | None:
+        """Score validation slices and, under the plateau schedule, act on the score."""
+        training, state = self.trainer.settings.training, self.state
+        if not self.validation:
+            return None
+        plateau, counts = training.schedule == "plateau", []
+        for index in range(math.ceil(training.validation_slices / state.batch_size)):
+            if counts and self.budget.deadline and time.monotonic() > self.budget.deadline():
+                break
+            # Fixed slices draw a smoother curve; the paper draws new ones.
+            seed = VALIDATION_STREAM, len(state.history) * plateau, index
+            counts.append(self.trainer.confusion(self.validation.draw(seed, state.batch_size, training.foreground)))
+        confusion = np.sum(counts, axis=0)
+        truth = confusion.sum(axis=1)[1:]
+        dice = float(np.mean(dice_of(confusion)[truth > 0])) if truth.any() else 0.0
+        if plateau:
+            recall = np.diag(confusion)[1:][truth > 0] / truth[truth > 0]
+            state.foreground = max(0.01, 1 - float(recall.sum()) / max(1, len(recall)))
+            state.stalled_epochs = 0 if dice > state.best_dice else state.stalled_epochs + 1
+            if not state.stalled_epochs:
+                state.best_dice, self.arrays["best"] = dice, self.trainer.network.get_weights()
+            elif state.stalled_epochs % PLATEAU_EPOCHS == 0:
+                state.rate_factor *= PLATEAU_FACTOR
+        return dice
+
+
+def non_finite(step: int) -> MpvError:
+    return MpvError(
+        f"The loss became non-finite (NaN or infinite) at step {step}; any earlier checkpoint and model are kept. "
+        "Lower training.learning_rate in config.yaml, and train again with --restart."
+    )

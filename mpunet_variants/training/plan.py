@@ -1,0 +1,157 @@
+"""Deduce every setting from the training and validation scans."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from mpunet_variants.cohort.store import Summary
+from mpunet_variants.networks.registry import network_settings
+from mpunet_variants.planes.views import fast_views, paper_views
+from mpunet_variants.settings.config_file import overridden
+from mpunet_variants.settings.schema import Data, Network, Settings
+
+THICK_RATIO = 3  # slices this many pixels apart show little in any other plane
+SMALL_SIDE = 96  # pixels; up to here a crop sees much of the scan, and a view costs next to nothing
+SEARCH_FROM_PIXELS = 2e6  # in one view; below this a dense pass takes under a second
+SEARCH_BELOW_SHARE = 0.15  # of foreground; above this the region is most of the scan
+BLOCK_PIXELS = 4
+COARSE_IGNORED = 2  # the label value, in the scout's data, of blocks that nobody labelled
+
+PAPER_AUGMENTATION = {
+    "tilt_degrees": 5.73,  # noise of 0.1 on a unit normal
+    "spin_degrees": 0,
+    "zoom": 0,
+    "intensity": 0,
+    "elastic_alpha": (0, 450),
+    "elastic_sigma": (20, 30),
+    "elastic_weight": 0.33,
+}
+PAPER_TRAINING = {
+    "minutes": None,
+    "batch_size": 16,
+    "gpu_scale": 1,
+    "optimizer": "adam",
+    "learning_rate": 5e-5,
+    "weight_decay": 0,
+    "dice_weight": 0,
+    "placement": "slices",
+    "foreground": 0.5,
+    "schedule": "plateau",
+    "epoch_slices": 2500,
+    "validation_slices": 3500,
+    "last_phase": 0,
+}
+
+
+def make_plan(
+    scans: list[Summary],
+    data: Data,
+    *,
+    core: str,
+    preset: str,
+    views: int | None,
+    seed: int,
+    overrides: Mapping[str, Any],
+) -> Settings:
+    """The same scans and arguments give the same plan on every machine."""
+    spacings = np.array([scan.grid.spacing for scan in scans])
+    extents = np.array([scan.grid.extent_mm for scan in scans])
+    if preset == "paper":
+        values = _paper(spacings, extents, views or 6, seed)
+    else:
+        values = _fast(scans, np.median(spacings, axis=0), np.median(extents, axis=0), views, data)
+    values["network"] = network_settings(core, preset, values.get("network")).model_dump()
+    values["planes"]["views"] = (values["planes"]["views"].round(6) + 0).tolist()
+    return overridden({"preset": preset, "seed": seed, "data": data.model_dump(), **values}, overrides)
+
+
+def paper_sample_size(spacings: np.ndarray, extents: np.ndarray) -> tuple[int, float]:
+    """Return a slice's side in pixels and its span in millimetres."""
+    span, resolution = float(np.percentile(extents, 75)), float(np.percentile(spacings, 25))
+    side = min(range(128, 513, 16), key=lambda side: abs(side - span / resolution))
+    if side < 0.9 * span / resolution:
+        span = max(np.floor(0.7 * span), side * resolution)
+    return side, span
+
+
+def _paper(spacings: np.ndarray, extents: np.ndarray, views: int, seed: int) -> dict[str, Any]:
+    side, span = paper_sample_size(spacings, extents)
+    pixel_mm = _tidy((2 * (span // 2) or span) / (side - 1))
+    planes = {"views": paper_views(views, seed), "pixel_mm": pixel_mm, "step_mm": pixel_mm, "crop": side}
+    planes |= {"context": 0, "align_degrees": 0, "linear": False, "compress_above": None}
+    return {"planes": planes, "augmentation": dict(PAPER_AUGMENTATION), "training": dict(PAPER_TRAINING)}
+
+
+def _fast(
+    scans: list[Summary], spacing: np.ndarray, extent: np.ndarray, views: int | None, data: Data
+) -> dict[str, Any]:
+    *in_plane, coarsest = np.argsort(spacing)
+    pixel_mm, step_mm = float(np.sqrt(spacing[in_plane].prod())), float(spacing[coarsest])
+    thick = bool(step_mm >= THICK_RATIO * pixel_mm)
+    step_mm = step_mm if thick else min(step_mm, 2 * pixel_mm)
+    side = float(np.sqrt(np.sort(extent)[1:].prod())) / pixel_mm
+    small = side <= SMALL_SIDE
+    planes = {
+        "views": fast_views(views or (1 if thick else 6 if small else 3), int(coarsest) if thick else 0),
+        "pixel_mm": _tidy(pixel_mm),
+        "step_mm": _tidy(step_mm),
+        "context": 1 if thick else 3,
+        "crop": int(np.clip(8 * round(side / 8), 16, 40)) if small else 96,
+        "stored_slices": thick,
+    }
+    foreground = np.median([_foreground_share(scan, data) for scan in scans])
+    searched = extent.prod() / (pixel_mm**2 * step_mm) > SEARCH_FROM_PIXELS and foreground < SEARCH_BELOW_SHARE
+    return {
+        "planes": planes,
+        "network": Network(stem=2, width=32, max_width=96, levels=3) if small else Network(stem=2, width=24),
+        "augmentation": {"mirror": not has_sided_class(scans, list(data.classes))},
+        "training": {"minutes": 10 if small else 30, "batch_size": 8 if small else 4},
+        "search": {"block_mm": _tidy(BLOCK_PIXELS * pixel_mm) if searched else None},
+    }
+
+
+def _foreground_share(scan: Summary, data: Data) -> float:
+    return sum(n for value, n in zip(scan.values, scan.counts, strict=True) if value in data.classes) / scan.grid.size
+
+
+def has_sided_class(scans: list[Summary], classes: list[int]) -> bool:
+    """Whether some class keeps to one side of the scan or of another class, as a left kidney does.
+
+    Mirroring would then teach the network to confuse the sides.
+    """
+    places = [dict(zip(scan.values, scan.lateral_mm, strict=True)) | {0: (0.0, 0.0)} for scan in scans]
+    for a, b in combinations([0, *classes], 2):
+        both = np.array([(*place[a], *place[b]) for place in places if a in place and b in place]).reshape(-1, 4)
+        apart, spread = both[:, 0] - both[:, 2], np.maximum(both[:, 1], both[:, 3])
+        if len(both) and max(np.mean(apart > spread), np.mean(-apart > spread)) >= 0.75:
+            return True
+    return False
+
+
+def scout_settings(settings: Settings) -> Settings:
+    """The coarse pass is the same pipeline, with a small U, one view and one class: any foreground."""
+    block_mm, planes = settings.search.block_mm, settings.planes
+    assert block_mm
+    return Settings.model_validate(
+        {
+            "seed": settings.seed,
+            "data": {"channels": settings.data.channels, "classes": {1: "foreground"}, "ignore_label": COARSE_IGNORED},
+            "network": {"width": 16, "max_width": 32, "levels": 3, "stem": 2},
+            "planes": {
+                "views": planes.views[:1],
+                "pixel_mm": block_mm,
+                "step_mm": max(block_mm, planes.step_mm),
+                "context": min(2, planes.context),
+                "crop": 40,
+                "stored_slices": planes.stored_slices,
+            },
+            "augmentation": {"mirror": settings.augmentation.mirror},
+            "training": {"foreground": 0.6, "batch_size": 8},
+        }
+    )
+
+
+def _tidy(value: float) -> float:
+    return float(f"{value:.6g}")

@@ -1,0 +1,202 @@
+"""One training from start to model: the scout, the network, the fusion, and a last phase on all scans."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mpunet_variants.cohort.store import Store, Summary
+from mpunet_variants.inference.fusion_fit import choose_fusions
+from mpunet_variants.inference.model_file import NETWORK, SCOUT
+from mpunet_variants.inference.runtime import Runtime
+from mpunet_variants.inference.search import foreground_map
+from mpunet_variants.inference.votes import Votes, collect_votes
+from mpunet_variants.networks.assembly import set_head_bias
+from mpunet_variants.networks.backend import ON_GPU
+from mpunet_variants.planes.region import Region, block_shape
+from mpunet_variants.settings.schema import Settings
+from mpunet_variants.support.console import progress, say
+from mpunet_variants.support.machine import cores, threaded
+from mpunet_variants.training.batches import Batches
+from mpunet_variants.training.checkpoint import Progress
+from mpunet_variants.training.export import to_onnx
+from mpunet_variants.training.keeper import Keeper
+from mpunet_variants.training.loop import Budget, Loop, non_finite
+from mpunet_variants.training.plan import scout_settings
+from mpunet_variants.training.scouting import choose_margins, coarse_summary, safe_shares
+from mpunet_variants.training.trainer import Trainer
+
+EXIT_SECONDS = 3.0  # writing the model and the plot, and Python's exit
+FUSION_SECONDS = 1.5
+VALIDATION_SHARE = 0.04  # of a time budget; further validation scans are then left out
+PREDICTION_COST = 0.25  # of a training step's time, per pixel
+SEARCHED_PIXELS = 0.3  # about the share of a view that boxes cover after a search
+SCOUT_STEP_RATIO = 5  # a scout's step is about this many times quicker
+MARGIN_SCANS = 8  # validation scans, topped up with training scans
+VOTES_BYTES = 96 * 2**20
+
+
+@dataclass
+class Stages:
+    settings: Settings
+    store: Store
+    training: list[Summary]
+    validation: list[Summary]
+    keeper: Keeper
+    after_epoch: Callable[[Progress], None]
+
+    def run(self) -> tuple[Trainer, dict[str, bytes]]:
+        """Continue from the keeper's state. Return the trained network, and the graphs for the model file."""
+        state = self.keeper.state
+        if state.stage == "scout":
+            self._train_scout()
+            state.stage = "margins"
+        if state.stage == "margins":
+            self._set_margins()
+            state.stage = "main"
+        trainer, state.main = self._trainer(self.settings, self.training, state.main)
+        slices = Batches(self.store, self.validation, self.settings, augment=False)
+        loop = self._loop(trainer, state.main, Budget(state.steps, self._deadline(state.main)), slices)
+        last_phase = self.settings.training.last_phase * (self.settings.training.schedule == "linear")
+        if state.stage == "main":
+            loop.run("Training", Batches(self.store, self.training, self.settings), until=1 - last_phase)
+            loop.end_epoch()
+            if best := self.keeper.arrays.pop("best", None):
+                trainer.network.set_weights(best)
+            state.stage = "validation"
+        if state.stage == "validation":
+            self._fit_fusion(Runtime(self._graph(trainer, state.main), self.settings))
+            state.stage = "last"
+        if last_phase:
+            loop.validation = None  # its scans are now trained on
+            loop.run("Last phase", Batches(self.store, self.training + self.validation, self.settings))
+            loop.end_epoch()
+        graphs = {NETWORK: self._graph(trainer, state.main)}
+        return trainer, graphs | ({SCOUT: self.keeper.arrays["scout"][0].tobytes()} if state.margins else {})
+
+    def _trainer(self, settings: Settings, scans: list[Summary], state: Progress | None) -> tuple[Trainer, Progress]:
+        trainer = Trainer(settings, mixed_precision=self.keeper.state.mixed_precision)
+        if state:
+            trainer.restore(self.keeper.arrays["trainer"])
+        else:
+            set_head_bias(trainer.network, _class_frequencies(scans, settings))
+            state = Progress(batch_size=settings.training.batch_size, foreground=settings.training.foreground)
+        if not ON_GPU and (size := trainer.batch_that_fits(state.batch_size)) < state.batch_size:
+            say(f"Lowered the batch from {state.batch_size} to {size}, to fit the free memory.")
+            state.batch_size = size
+
+        def keep() -> None:
+            self.keeper.arrays["trainer"] = _finite(trainer.state(), state)
+
+        self.keeper.before_saving = keep
+        return trainer, state
+
+    def _loop(self, trainer: Trainer, state: Progress, budget: Budget, slices: Batches | None) -> Loop:
+        def after_epoch() -> None:
+            if state is self.keeper.state.main:
+                self.after_epoch(state)
+
+        return Loop(trainer, state, self.keeper.arrays, budget, slices, self.keeper.tick, after_epoch)
+
+    def _graph(self, trainer: Trainer, state: Progress) -> bytes:
+        _finite(trainer.network.get_weights(), state)
+        return to_onnx(trainer.network)
+
+    def _train_scout(self) -> None:
+        state, share = self.keeper.state, self.settings.search.budget
+        if not self.settings.search.block_mm:
+            return
+        settings = scout_settings(self.settings)
+        scans = list(threaded(self._coarse, self.training, cores()))
+        trainer, state.scout = self._trainer(settings, scans, state.scout)
+        if state.minutes:
+            end = time.monotonic() + (1 - state.scout.fraction) * share * 60 * state.minutes
+            budget = Budget(deadline=lambda: end)
+        else:
+            budget = Budget(steps=round(share * SCOUT_STEP_RATIO * (state.steps or 10_000)) or 1)
+        self._loop(trainer, state.scout, budget, None).run("Coarse pass", Batches(self.store, scans, settings))
+        self.keeper.arrays["scout"] = [np.frombuffer(self._graph(trainer, state.scout), np.uint8)]
+
+    def _coarse(self, scan: Summary) -> Summary:
+        return coarse_summary(self.store, scan, self.settings)
+
+    @cached_property
+    def _scout(self) -> Runtime:
+        return Runtime(self.keeper.arrays["scout"][0].tobytes(), scout_settings(self.settings))
+
+    def _set_margins(self) -> None:
+        if not self.settings.search.block_mm:
+            return
+        shares, allowed = [], self._allowance() / 2
+        for scan in (self.validation + self.training)[: max(MARGIN_SCANS, len(self.validation))]:
+            began = time.monotonic()
+            shares.append(safe_shares(self._scout, self.store, scan, self.settings))
+            self.keeper.tick()
+            if (allowed := allowed - (time.monotonic() - began)) < 0 and len(shares) > 1:
+                break
+        self.keeper.state.margins = choose_margins(shares)
+        if not self.keeper.state.margins:
+            say("The coarse pass missed structures or saved too little, so this model predicts whole scans.")
+
+    def _allowance(self) -> float:
+        minutes = self.keeper.state.minutes
+        return VALIDATION_SHARE * 60 * minutes if minutes else np.inf
+
+    def _deadline(self, main: Progress) -> Callable[[], float] | None:
+        """When the steps must end, to leave time for what follows them."""
+        state, planes, end = self.keeper.state, self.settings.planes, self.keeper.deadline
+        if end is None:
+            return None
+        volumes = np.array([scan.grid.size * scan.grid.voxel_mm3 for scan in self.validation])
+        pixels = len(planes.views) * volumes / (planes.pixel_mm**2 * planes.step_mm)
+        crops = pixels * (SEARCHED_PIXELS if state.margins else 1.5) / self.settings.crop**2  # 1.5: padding
+        first, every = float(crops[0]), float(crops.sum())
+
+        def deadline() -> float:
+            if state.stage == "last":
+                return end - EXIT_SECONDS
+            per_crop = PREDICTION_COST * main.step_seconds / max(1, main.step - 2) / main.batch_size
+            validation = max(first * per_crop, min(every * per_crop, self._allowance())) + FUSION_SECONDS
+            return end - EXIT_SECONDS - min(validation, 30 * (state.minutes or 0))  # steps keep half the budget
+
+        return deadline
+
+    def _fit_fusion(self, runtime: Runtime) -> None:
+        state, data, stored = self.keeper.state, self.settings.data, self.keeper.arrays.setdefault("votes", [])
+        parts = len(Votes._fields)
+        with progress("Validating") as update:
+            for done in range(len(stored) // parts, len(self.validation)):
+                if done and state.validation_seconds * (done + 1) / done > self._allowance():
+                    break
+                began, scan = time.monotonic(), self.store.scan(self.validation[done])
+                truth = scan.labels.lookup(data.classes, data.ignore_label)[scan.labels.indices]
+                region = self._region(self.validation[done])
+                stored += collect_votes(runtime, scan.image, truth, region, VOTES_BYTES // len(self.validation))
+                state.validation_seconds += time.monotonic() - began
+                update((done + 1) / len(self.validation), "")
+                self.keeper.tick()
+        votes = [Votes(*stored[index : index + parts]) for index in range(0, len(stored), parts)]
+        state.fusions, state.validation = choose_fusions(votes, thick_slices=self.settings.planes.stored_slices)
+        del self.keeper.arrays["votes"]
+
+    def _region(self, scan: Summary) -> Region:
+        margins, block_mm, grid = self.keeper.state.margins, self.settings.search.block_mm, scan.grid
+        if not (margins and block_mm):
+            return Region.whole(grid)
+        found = foreground_map(self._scout, self.store.scan(self._coarse(scan)).image)
+        return Region.from_mask(grid, block_shape(grid, block_mm), margins.mask(found))
+
+
+def _finite(arrays: list[np.ndarray], state: Progress) -> list[np.ndarray]:
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise non_finite(state.step)
+    return arrays
+
+
+def _class_frequencies(scans: list[Summary], settings: Settings) -> np.ndarray:
+    counts = [dict(zip(scan.values, scan.counts, strict=True)) for scan in scans]
+    voxels = sum(scan.grid.size for scan in scans)
+    shares = [sum(scan.get(value, 0) for scan in counts) / voxels for value in settings.data.classes]
+    return np.array([1 - sum(shares), *shares])

@@ -1,0 +1,88 @@
+"""One network and its optimiser."""
+
+from typing import Any
+
+import numpy as np
+
+from mpunet_variants.errors import MpvError
+from mpunet_variants.networks.assembly import assemble
+from mpunet_variants.networks.backend import keras, ops
+from mpunet_variants.settings.schema import Settings
+from mpunet_variants.support.machine import free_memory
+from mpunet_variants.training.batches import Batch
+from mpunet_variants.training.losses import segmentation_loss
+from mpunet_variants.training.optimizers import ConvMuon
+
+# Measured on the paper's cores: a step's peak is at most about twice the size of every layer's output.
+ACTIVATION_COPIES = 2
+WEIGHT_COPIES = 6  # gradients, two moments, the best weights, and a checkpoint on its way out
+
+
+class OutOfMemoryError(Exception):
+    """The device could not hold the batch; the weights are unchanged."""
+
+
+class Trainer:
+    def __init__(self, settings: Settings, *, mixed_precision: bool = False) -> None:
+        self.settings, training = settings, settings.training
+        keras.utils.set_random_seed(settings.seed)
+        policy = keras.config.dtype_policy()
+        keras.config.set_dtype_policy("mixed_float16" if mixed_precision else "float32")
+        try:
+            self.network = assemble(settings.network, settings.input_channels, settings.data.class_count)
+        finally:
+            keras.config.set_dtype_policy(policy)
+        options = {"learning_rate": training.learning_rate, "weight_decay": training.weight_decay or None}
+        if training.optimizer == "muon":
+            self._optimizer = ConvMuon(beta_2=0.99, **options)
+        else:
+            self._optimizer = keras.optimizers.Adam(epsilon=1e-8, **options)
+        optimizer = keras.optimizers.LossScaleOptimizer(self._optimizer) if mixed_precision else self._optimizer
+        optimizer.build(self.network.trainable_variables)
+        # XLA is slower than oneDNN on a CPU; JAX has nothing else.
+        compiled = keras.backend.backend() == "jax"
+        loss = segmentation_loss(training.dice_weight)
+        self.network.compile(optimizer, loss, jit_compile=compiled, auto_scale_loss=False)
+        self._variables = [*self.network.variables, *optimizer.variables]
+
+    def step(self, batch: Batch, learning_rate: float) -> float:
+        self._optimizer.learning_rate = learning_rate
+        try:
+            return float(self.network.train_on_batch(*batch))
+        except Exception as error:  # each back end has its own class
+            if any(sign in f"{type(error).__name__} {error}".lower() for sign in ("exhausted", "out of memory")):
+                raise OutOfMemoryError from error
+            raise
+
+    def confusion(self, batch: Batch) -> np.ndarray:
+        """Pixel counts, (true class, predicted class)."""
+        pixels, shares = batch
+        labelled, classes = shares.sum(axis=-1) > 0.5, shares.shape[-1]
+        pairs = shares.argmax(axis=-1) * classes + np.argmax(self.network.predict_on_batch(pixels), axis=-1)
+        return np.bincount(pairs[labelled], minlength=classes**2).reshape(classes, classes)
+
+    def state(self) -> list[np.ndarray]:
+        """Everything that the next step depends on."""
+        return [ops.convert_to_numpy(variable) for variable in self._variables]
+
+    def restore(self, state: list[np.ndarray]) -> None:
+        for variable, value in zip(self._variables, state, strict=True):
+            variable.assign(value)
+
+    def batch_that_fits(self, size: int, free_bytes: int | None = None) -> int:
+        """Lower `size` by 2 until a step fits in memory: on a CPU, running out kills the process."""
+        free_bytes = free_bytes or free_memory()
+        crop = self.settings.crop
+        sized: Any = keras.models.clone_model(
+            self.network, keras.Input((crop, crop, self.settings.input_channels)), clone_function=lambda layer: layer
+        )
+        values = sum(np.prod(node.outputs[0].shape[1:]) for nodes in sized._nodes_by_depth.values() for node in nodes)
+        while 4 * (ACTIVATION_COPIES * values * size + WEIGHT_COPIES * self.network.count_params()) > free_bytes:
+            size = smaller_batch(size)
+        return size
+
+
+def smaller_batch(size: int) -> int:
+    if size == 1:
+        raise MpvError("Not even one slice fits in memory. Lower planes.crop or network.width in config.yaml.")
+    return max(1, size - 2)

@@ -1,0 +1,1 @@
+"""A grid, an image, a label map; reading and writing."""

@@ -1,0 +1,107 @@
+"""Where voxels lie in the world."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+from nibabel import affines, orientations
+
+# Above the rounding of float32 headers and of DICOM's decimal strings, far below a visible shift.
+SAME_GRID_TOLERANCE_VOXELS = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A lattice of voxels. Indices mark voxel centres; the world is RAS+ millimetres."""
+
+    shape: tuple[int, ...]
+    voxel_to_world: np.ndarray  # (4, 4), float64
+
+    @cached_property
+    def world_to_voxel(self) -> np.ndarray:
+        return np.linalg.inv(self.voxel_to_world)
+
+    @cached_property
+    def spacing(self) -> np.ndarray:
+        return affines.voxel_sizes(self.voxel_to_world)
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape))
+
+    @property
+    def extent_mm(self) -> np.ndarray:
+        return self.spacing * self.shape
+
+    @property
+    def voxel_mm3(self) -> float:
+        return float(abs(np.linalg.det(self.voxel_to_world[:3, :3])))
+
+    @property
+    def is_picture(self) -> bool:
+        return min(self.shape) == 1
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        """The orthogonal matrix whose columns are nearest to the voxel axes."""
+        left, _, right = np.linalg.svd(self.voxel_to_world[:3, :3] / self.spacing)
+        return np.asarray(left @ right)
+
+    @cached_property
+    def corners(self) -> np.ndarray:
+        """The (8, 3) indices of the corner voxels."""
+        return np.array(list(product(*((0, n - 1) for n in self.shape))), float)
+
+    def to_world(self, indices: np.ndarray) -> np.ndarray:
+        return np.asarray(indices @ self.voxel_to_world[:3, :3].T + self.voxel_to_world[:3, 3])
+
+    @cached_property
+    def _orientation(self) -> np.ndarray:
+        # At exactly 45 degrees two axis orders are equally near. A fixed, slight turn settles that
+        # the same way whatever the stored order is.
+        turn = np.eye(4)
+        turn[:3, :3] += np.array([[0, 3, -2], [-3, 0, 1], [2, -1, 0]]) * 1e-4
+        cosines = (turn @ self.voxel_to_world)[:3, :3] / self.spacing
+        orientation = np.zeros((3, 2))
+        for _ in range(3):
+            world, stored = np.unravel_index(np.argmax(np.abs(cosines)), (3, 3))
+            orientation[stored] = world, np.sign(cosines[world, stored]) or 1
+            cosines[world, :] = cosines[:, stored] = 0
+        return orientation
+
+    @cached_property
+    def canonical(self) -> "Grid":
+        """The same voxels, with the axes permuted and flipped to lie nearest to RAS."""
+        shape = tuple(self.shape[axis] for axis in np.argsort(self._orientation[:, 0]))
+        return Grid(shape, self.voxel_to_world @ orientations.inv_ornt_aff(self._orientation, self.shape))
+
+    def to_canonical(self, stored: np.ndarray) -> np.ndarray:
+        """View an array on this grid in the axis order of `canonical`."""
+        return np.asarray(orientations.apply_orientation(stored, self._orientation))
+
+    def from_canonical(self, canonical: np.ndarray) -> np.ndarray:
+        """View an array on `canonical` in this grid's axis order."""
+        back = orientations.ornt_transform(orientations.axcodes2ornt("RAS"), self._orientation)
+        return np.asarray(orientations.apply_orientation(canonical, back))
+
+    def same_voxels(self, other: "Grid") -> bool:
+        """Whether both grids hold the same points, in any axis order and but for header rounding."""
+        a, b = self.canonical, other.canonical
+        if a.shape != b.shape:
+            return False
+        seen_from_a = affines.apply_affine(a.world_to_voxel, b.to_world(b.corners))
+        return bool(np.abs(seen_from_a - a.corners).max() < SAME_GRID_TOLERANCE_VOXELS)
+
+    def coarsened(self, block: tuple[int, ...]) -> "Grid":
+        """The grid whose voxels are blocks of this one's; the last blocks may overhang."""
+        size = np.array(block)
+        shape = tuple(-(-n // b) for n, b in zip(self.shape, block, strict=True))
+        return Grid(shape, self.voxel_to_world @ affines.from_matvec(np.diag(size).astype(float), (size - 1) / 2))
+
+    def __str__(self) -> str:
+        axes = "".join(orientations.aff2axcodes(self.voxel_to_world))
+        spacing = "x".join(f"{value:.4g}" for value in self.spacing)
+        origin = ", ".join(f"{value:.2f}" for value in self.voxel_to_world[:3, 3])
+        tilt = np.degrees(np.arccos(np.abs(self.directions).max(axis=0).clip(max=1)).max())
+        return f"{'x'.join(map(str, self.shape))} voxels of {spacing} mm, {axes}, tilted {tilt:.1f}°, origin ({origin})"

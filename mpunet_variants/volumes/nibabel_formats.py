@@ -1,0 +1,110 @@
+"""NIfTI-1 and -2, Analyze and MGZ, through nibabel."""
+
+import logging
+from math import prod
+from pathlib import Path
+from typing import IO, Any
+
+import nibabel as nib
+import numpy as np
+from isal import igzip
+from nibabel.arrayproxy import ArrayProxy
+from nibabel.freesurfer.mghformat import MGHHeader
+from nibabel.spm2analyze import Spm2AnalyzeHeader
+from numpy.lib.recfunctions import structured_to_unstructured
+
+from mpunet_variants.errors import MpvError
+from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.source import Source, grid_from_spacing, split_shape, truncated
+
+MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}  # NIfTI's metres and microns
+DEFLATE_LARGEST_RATIO = 1032
+_SILENT = logging.Logger("header repairs", logging.CRITICAL + 1)
+
+
+def open_nibabel(path: Path, suffix: str) -> Source:
+    header_path = _partner(path, suffix, ".hdr") if suffix.startswith(".img") else path
+    data_path = _partner(path, suffix, ".img") if suffix.startswith(".hdr") else path
+    header = _read_header(header_path, suffix)
+    stored_shape, dtype = tuple(map(int, header.get_data_shape())), header.get_data_dtype()
+    if dtype.kind == "c":
+        raise MpvError("holds complex numbers, but real intensities were expected. Save its magnitude.")
+    shape, channels = split_shape(stored_shape)
+    channels *= len(dtype.names or "_")  # RGB voxels
+    offset = int(header.get_data_offset())
+    if header_path == data_path and isinstance(header, nib.Nifti1Header):
+        offset = offset or header.single_vox_offset
+
+    def load() -> np.ndarray:
+        slope, intercept = (None, None) if dtype.names else header.get_slope_inter()
+        with _open(data_path) as file:
+            spec = (stored_shape, dtype, offset, slope or 1.0, intercept or 0.0)
+            try:
+                voxels = np.asarray(ArrayProxy(file, spec, mmap=False))
+                file.read(2**16)  # a gzip checksum is only verified at the end
+            except EOFError:
+                raise truncated() from None
+            except OSError as error:
+                raise (truncated() if str(error).startswith("Expected") else error) from None
+        voxels = structured_to_unstructured(voxels) if dtype.names else voxels
+        return voxels.reshape(*shape, channels, order="F")
+
+    grid, oriented, notes = _geometry(header, shape)
+    files = tuple(dict.fromkeys([header_path, data_path]))
+    nifti_header = header if isinstance(header, nib.Nifti1Header) else None
+    source = Source(files, grid, channels, oriented, load, nifti_header, notes)
+    most_bytes = data_path.stat().st_size * (DEFLATE_LARGEST_RATIO if _is_gzip(data_path) else 1)
+    if offset + prod(stored_shape) * dtype.itemsize > most_bytes:
+        raise truncated()
+    return source
+
+
+def _partner(path: Path, suffix: str, wanted: str) -> Path:
+    """The other half of a .hdr/.img pair."""
+    stem = path.name[: -len(suffix)]
+    for ending in (wanted, wanted.upper(), f"{wanted}.gz", f"{wanted}.gz".upper()):
+        if (partner := path.with_name(stem + ending)).exists():
+            return partner
+    raise MpvError(f"is half of a pair, and {stem}{wanted} is missing. Put it in the same folder.")
+
+
+def _is_gzip(path: Path) -> bool:
+    return path.suffix.lower() in (".gz", ".mgz")
+
+
+def _open(path: Path) -> Any:
+    return igzip.open(path) if _is_gzip(path) else path.open("rb")
+
+
+def _read_header(path: Path, suffix: str) -> Any:
+    file: IO[bytes]
+    with _open(path) as file:
+        start = file.read(nib.Nifti2Header.sizeof_hdr)
+    if suffix in (".mgz", ".mgh"):
+        return MGHHeader(start[: MGHHeader.template_dtype.itemsize])
+    for kind in (nib.Nifti2Header, nib.Nifti1Header, Spm2AnalyzeHeader):
+        if kind.may_contain_header(start):
+            # The fixed part alone: extensions say nothing of geometry, and must not reach the output.
+            header = kind(start[: kind.sizeof_hdr], check=False)
+            header.check_fix(logger=_SILENT)
+            return header
+    raise MpvError("is truncated or not a NIfTI file: it has no valid header. Copy or export it again.")
+
+
+def _geometry(header: Any, shape: tuple[int, ...]) -> tuple[Grid, bool, tuple[str, ...]]:
+    if isinstance(header, MGHHeader):
+        return Grid(shape, header.get_affine().astype(float)), True, ()
+    is_nifti = isinstance(header, nib.Nifti1Header)
+    mm = MM_PER_UNIT_CODE.get(int(header["xyzt_units"]) % 8, 1.0) if is_nifti else 1.0
+    if not is_nifti or not (header["qform_code"] or header["sform_code"]):
+        return grid_from_spacing(shape, mm * np.array([*header.get_zooms(), 1, 1][:3], float)), False, ()
+    to_mm = np.diag([mm, mm, mm, 1])
+    grid = Grid(shape, to_mm @ header.get_best_affine())
+    if header["qform_code"] and header["sform_code"]:
+        try:
+            apart = np.abs(Grid(shape, to_mm @ header.get_qform()).to_world(grid.corners) - grid.to_world(grid.corners))
+        except ValueError:  # not a rotation
+            apart = np.array(np.inf)
+        if apart.max() > 0.5 * grid.spacing.min():
+            return grid, True, ("has a qform and an sform that disagree; the sform is used.",)
+    return grid, True, ()

@@ -1,0 +1,64 @@
+"""The one interface to every file format: a header now, voxels on request."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpunet_variants.errors import MpvError
+from mpunet_variants.volumes.grid import Grid
+
+MAX_VOXELS = 2**30  # channels included: 1024 x 1024 x 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A scan whose header has been read. Errors raised here continue a sentence that starts with its path."""
+
+    files: tuple[Path, ...]  # every file that holds a part of it
+    grid: Grid
+    channels: int
+    oriented: bool  # whether the header says which way the axes point
+    load: Callable[[], np.ndarray]  # the stored voxels, (x, y, z, channels)
+    nifti_header: Any = None
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        shape, affine = self.grid.shape, self.grid.voxel_to_world
+        if min(*shape, self.channels) < 1:
+            raise MpvError(f"is empty: its header gives the shape {shape}. Export it again.")
+        if (voxels := prod(shape) * self.channels) > MAX_VOXELS:
+            raise MpvError(
+                f"has a header that claims {voxels:,} voxels, above the limit of {MAX_VOXELS:,}. "
+                "Crop or downsample it; if the header is damaged, export it again."
+            )
+        lengths = np.linalg.norm(affine[:3, :3], axis=0)
+        if not np.isfinite(affine).all() or abs(np.linalg.det(affine[:3, :3])) <= 1e-6 * lengths.prod():
+            raise MpvError(
+                f"has a singular affine, {affine[:3, :3].round(4).tolist()}, so its voxels have no place in the "
+                "world. Correct the header, or export it again."
+            )
+
+
+def grid_from_spacing(shape: tuple[int, ...], spacing: np.ndarray, axis_codes: str = "LAS") -> Grid:
+    """The grid of a scan with no orientation, centred on the origin. LAS is also nibabel's assumption."""
+    affine = np.diag([0.0, 0, 0, 1])
+    for axis, code in enumerate(axis_codes):
+        index = "RASLPI".index(code)
+        affine[index % 3, axis] = spacing[axis] * (1 if index < 3 else -1)
+    affine[:3, 3] = -affine[:3, :3] @ (np.array(shape) - 1) / 2
+    return Grid(shape, affine)
+
+
+def split_shape(shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
+    """Return three spatial sides and a channel count."""
+    if sum(side > 1 for side in shape[3:]) > 1:
+        raise MpvError(f"has the shape {shape}, but three axes and at most one of channels were expected. Split it.")
+    return tuple(int(side) for side in (*shape, 1, 1)[:3]), prod(int(side) for side in shape[3:])
+
+
+def truncated() -> MpvError:
+    return MpvError("is truncated: it holds fewer voxels than its header claims. Copy or export it again.")

@@ -1,0 +1,129 @@
+"""Voxels together with their grid."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpunet_variants.errors import MpvError
+from mpunet_variants.settings.schema import MAX_CLASSES
+from mpunet_variants.support.console import listed
+from mpunet_variants.volumes.grid import Grid
+
+IGNORED = 255  # the class index of voxels that nobody labelled
+# Quartiles of this many voxels are good to a few thousandths of the interquartile range.
+SCALING_SAMPLE = 1_000_000
+# Labels saved through an integer type with a slope miss whole numbers by up to about 0.02.
+WHOLE_NUMBER_TOLERANCE = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """Finite intensities on a canonical grid: (x, y, z, channels), C-ordered, as int16 or float32."""
+
+    voxels: np.ndarray
+    grid: Grid
+    scaling: np.ndarray  # (channels, 3): the background, then the centre and spread of `(x - centre) / spread`
+    non_finite: int = 0  # voxels that were NaN or infinite
+
+    @classmethod
+    def from_array(cls, voxels: np.ndarray, grid: Grid) -> "Image":
+        """Take (x, y, z[, channels]) voxels in any axis order. NaN and infinity become background."""
+        voxels = grid.to_canonical(voxels.reshape(*grid.shape, -1))
+        fits_int16 = np.can_cast(voxels.dtype, np.int16) or (voxels.dtype.kind in "iu" and _within_int16(voxels))
+        voxels = c_ordered(voxels, np.int16 if fits_int16 else np.float32)
+        non_finite = 0 if fits_int16 else voxels.size - int(np.count_nonzero(finite := np.isfinite(voxels)))
+        if non_finite:
+            # Zero is what the same mask leaves in an integer file, so both give one result.
+            np.copyto(voxels, voxels.min(axis=(0, 1, 2), where=finite, initial=0), where=~finite)
+        channels = voxels.reshape(-1, voxels.shape[-1]).T
+        if all(channel.min() == channel.max() for channel in channels):
+            raise MpvError(f"is constant (every voxel is {voxels.flat[0]:g}), but an image was expected. Replace it.")
+        scaling = np.array([robust_scaling(channel) for channel in channels], np.float32)
+        return cls(voxels, grid.canonical, scaling, non_finite)
+
+    @property
+    def channels(self) -> int:
+        return int(self.voxels.shape[3])
+
+
+@dataclass(frozen=True, eq=False)
+class LabelMap:
+    """Labels on a canonical grid, in one byte a voxel: `values[indices]` is what the user's file holds."""
+
+    indices: np.ndarray  # (x, y, z), C-ordered
+    values: np.ndarray  # starts with 0, the background
+    grid: Grid
+
+    @classmethod
+    def from_array(cls, voxels: np.ndarray, grid: Grid) -> "LabelMap":
+        """Take (x, y, z) label values in any axis order. NaN is background."""
+        voxels = grid.to_canonical(voxels.reshape(grid.shape))
+        voxels = c_ordered(voxels, voxels.dtype.newbyteorder("=")).reshape(-1)
+        labelled = voxels != 0
+        found = voxels[labelled]
+        if found.dtype.kind == "f":
+            found = _rounded(found)
+        values = np.unique(found)
+        values = values[values != 0]
+        # Labels form regions; intensities change from each voxel to the next.
+        if len(values) > MAX_CLASSES or (len(values) > 16 and np.mean(found[1:] != found[:-1]) > 0.5 > 64 / len(found)):
+            raise MpvError(
+                f"has {len(values)} different values ({listed(values.tolist())}), like an image. Are images and "
+                f"labels swapped? Labels are regions of whole numbers, with at most {MAX_CLASSES} classes."
+            )
+        indices = np.zeros(len(voxels), np.uint8)
+        indices[labelled] = (np.searchsorted(values, found) + 1) * (found != 0)
+        return cls(indices.reshape(grid.canonical.shape), np.append(0, values.astype(np.int64)), grid.canonical)
+
+    def lookup(self, classes: Iterable[int], ignore: int | None = None) -> np.ndarray:
+        """The table from this map's indices to `classes` numbered from 1; other values are background."""
+        index_of = {ignore: IGNORED} | {value: index for index, value in enumerate(classes, 1)}
+        return np.array([index_of.get(value, 0) for value in self.values.tolist()], np.uint8)
+
+    def to_array(self, grid: Grid) -> np.ndarray:
+        """The label values in the axis order of `grid`, in the narrowest type that holds them."""
+        stored = c_ordered(grid.from_canonical(self.indices).T, np.uint8).T
+        if np.array_equal(self.values, np.arange(len(self.values))):
+            return stored
+        dtype = np.result_type(*map(np.min_scalar_type, (self.values.min(), self.values.max())))
+        return np.asarray(self.values.astype(dtype)[stored])
+
+
+def _within_int16(voxels: np.ndarray) -> bool:
+    return bool(voxels.min() >= -(2**15) and voxels.max() < 2**15)
+
+
+def _rounded(labels: np.ndarray) -> np.ndarray:
+    labels = np.nan_to_num(labels, nan=0, posinf=0.5, neginf=0.5)
+    whole = np.rint(labels)
+    if (wrong := labels[np.abs(labels - whole) > WHOLE_NUMBER_TOLERANCE]).size:
+        seen = listed((f"{value:.4g}" for value in np.unique(wrong[:1000])), 5)
+        raise MpvError(
+            f"has values such as {seen}, but labels are whole numbers. Are images and labels swapped? "
+            "If the labels were resampled, do that by nearest neighbour."
+        )
+    return np.asarray(whole)
+
+
+def c_ordered(array: np.ndarray, dtype: type | np.dtype) -> np.ndarray:
+    """Copy an (x, y, z, ...) array into C order, in slabs that stay in the cache when axes are reversed."""
+    if array[:, 0].size < 4096:
+        return np.array(array, dtype, order="C")
+    result = np.empty(array.shape, dtype)
+    for index in range(array.shape[1]):
+        result[:, index] = array[:, index].copy(order="K")
+    return result
+
+
+def robust_scaling(channel: np.ndarray) -> tuple[float, float, float]:
+    """The 1st percentile, then the median and interquartile range of what lies above it."""
+    step = -(-len(channel) // SCALING_SAMPLE)
+    while np.gcd(step, len(channel)) > 1:  # a step that divides a side would see only some planes
+        step += 1
+    values = np.sort(channel[::step].astype(np.float32))
+    background = float(values[(len(values) - 1) // 100])
+    above = values[np.searchsorted(values, np.float32(background), side="right") :]
+    low, median, high = np.percentile(above if above.size else values, [25, 50, 75]).tolist()
+    # A saturated or nearly constant channel has no interquartile range.
+    return background, median, (high - low) or (median - background) or float(channel.max()) - background or 1.0

@@ -1,0 +1,1 @@
+"""Whole jobs: projects, training and prediction batches."""

@@ -1,0 +1,101 @@
+"""Find a cohort, check it, and describe it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpunet_variants.cohort.cases import Case
+from mpunet_variants.cohort.layouts import find_dataset
+from mpunet_variants.cohort.store import Store, Summary
+from mpunet_variants.cohort.subjects import with_subjects
+from mpunet_variants.cohort.survey import Pair, survey
+from mpunet_variants.errors import MpvError
+from mpunet_variants.reports.slices import save_overlays
+from mpunet_variants.settings.config_file import full_key, validated
+from mpunet_variants.settings.schema import Reading
+from mpunet_variants.support.console import listed, say, say_table
+from mpunet_variants.support.files import PathLike
+
+PICTURED_CASES = 4
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Cases that passed every check."""
+
+    cases: list[Case]
+    summaries: dict[str, Summary]
+    reading: Reading
+    class_names: dict[int, str]
+
+    def classes(self, cases: list[Case]) -> dict[int, str]:
+        values = {value for case in cases for value in self.summaries[case.name].values} - {self.reading.ignore_label}
+        return {value: self.class_names.get(value, f"class {value}") for value in sorted(values)}
+
+
+def check(
+    data: PathLike,
+    *,
+    subjects: PathLike | None = None,
+    subject_pattern: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    picture: PathLike | None = None,
+) -> Cohort:
+    """Check a data folder and print a summary. Raises `MpvError`, listing every problem, if there are any."""
+    cohort = checked_cohort(Path(data), subjects, subject_pattern, settings or {}, None)
+    describe(cohort, cohort.classes(cohort.cases), Path(picture) if picture else None, None)
+    say(f"No problems found. Next: mpv init-project PROJECT --data {data}")
+    return cohort
+
+
+def checked_cohort(
+    data: Path, subjects: PathLike | None, pattern: str | None, overrides: Mapping[str, Any], store: Store | None
+) -> Cohort:
+    dataset = find_dataset(data)
+    given = {full_key(key).removeprefix("data."): value for key, value in overrides.items()}
+    values = {"ignore_label": dataset.ignore_label, "channels": dataset.channels} | given
+    reading = validated(Reading, {name: values.get(name) for name in Reading.model_fields}, "--set")
+    table = Path(subjects) if subjects else None if pattern else dataset.subjects_table
+    cases = dataset.cases
+    try:
+        cases = with_subjects(cases, table, pattern)
+    except MpvError as error:
+        dataset.problems.append(str(error))
+    summaries = survey(cases, reading, store, dataset.problems)
+    names = {int(key.removeprefix("classes.")): str(name) for key, name in given.items() if key.startswith("classes.")}
+    reading = reading.model_copy(update={"channels": len(summaries[cases[0].name].scaling)})
+    return Cohort(cases, summaries, reading, dataset.class_names | names)
+
+
+def describe(cohort: Cohort, classes: dict[int, str], picture: Path | None, store: Store | None) -> None:
+    scans = list(cohort.summaries.values())
+    subjects = {case.subject for case in cohort.cases}
+    say(f"{len(scans)} cases of {len(subjects)} subjects; channels: {cohort.reading.channels}.")
+    say_table(
+        "Grids, along the axes nearest to right, anterior and superior:",
+        ["", "lowest", "median", "highest"],
+        [
+            [name, *(" x ".join(f"{n:.4g}" for n in row) for row in np.percentile(values, [0, 50, 100], axis=0))]
+            for name, values in [("shape", [s.shape for s in scans]), ("spacing, mm", [s.grid.spacing for s in scans])]
+        ],
+    )
+    holders = Counter(value for scan in scans for value in scan.values)
+    say_table(
+        "Classes:", ["name", "label", "cases"], [[name, value, holders[value]] for value, name in classes.items()]
+    )
+    if masked := [f"{name} ({scan.non_finite})" for name, scan in cohort.summaries.items() if scan.non_finite]:
+        say(f"NaN or infinite voxels, treated as background: {listed(masked)}.")
+    if empty := [name for name, scan in cohort.summaries.items() if not set(scan.values) & set(classes)]:
+        say(f"No foreground in the labels: {listed(empty)}.")
+    if picture:
+        shown = cohort.cases[:: -(-len(cohort.cases) // PICTURED_CASES)]
+        loaded = (
+            store.scan(cohort.summaries[case.name]) if store else Pair.open(case, cohort.reading.orientation).read()[1]
+            for case in shown
+        )
+        save_overlays(picture, [case.name for case in shown], ((scan.image, scan.labels) for scan in loaded), classes)
+        say(f"Wrote {picture}: look whether the labels lie on the anatomy.")

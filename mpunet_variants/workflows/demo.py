@@ -1,0 +1,46 @@
+"""The whole job on knee phantoms."""
+
+from pathlib import Path
+
+import numpy as np
+
+from mpunet_variants.cohort.phantom import CLASSES, write_phantoms
+from mpunet_variants.errors import MpvError
+from mpunet_variants.inference.votes import dice_of
+from mpunet_variants.reports.slices import save_overlays
+from mpunet_variants.support.console import say, say_table
+from mpunet_variants.support.files import PathLike, write_bytes
+from mpunet_variants.volumes.reading import open_scan, read_image, read_labels
+from mpunet_variants.workflows.initialising import init_project
+from mpunet_variants.workflows.predicting import predict
+from mpunet_variants.workflows.training import train
+
+MARKER = ".mpv-demo"
+TRAINING_PHANTOMS = 8
+
+
+def demo(folder: PathLike = "mpv-demo", *, minutes: float = 1) -> float:
+    """Make phantoms, train on them, predict an unseen one, and return its mean Dice."""
+    folder = Path(folder)
+    if folder.is_dir() and any(folder.iterdir()) and not (folder / MARKER).exists():
+        raise MpvError(f"{folder} already holds other files. Name a new or empty folder for the demo.")
+    write_bytes(folder / MARKER, b"")
+    say(f"Making knee phantoms in {folder}. They show the method at work, not its accuracy on real knees.")
+    write_phantoms(folder / "data", range(TRAINING_PHANTOMS))
+    write_phantoms(folder / "unseen", range(TRAINING_PHANTOMS, TRAINING_PHANTOMS + 1))
+    init_project(folder / "project", folder / "data", settings={"classes": CLASSES}, overwrite=True)
+    train(folder / "project", minutes=minutes, restart=True)
+    [path] = predict(folder / "project", folder / "unseen/images", folder / "predictions", overwrite=True).values()
+
+    image = read_image(open_scan(folder / "unseen/images" / path.name))
+    truth, guess = (read_labels(open_scan(file)) for file in (folder / "unseen/labels" / path.name, path))
+    confusion = np.zeros((len(CLASSES) + 1,) * 2)
+    np.add.at(confusion, tuple(labels.lookup(CLASSES)[labels.indices] for labels in (truth, guess)), 1)
+    dice = dice_of(confusion)
+    save_overlays(
+        folder / "overlay.png", ["phantom, true", "phantom, predicted"], [(image, truth), (image, guess)], CLASSES
+    )
+    say_table("The unseen phantom:", ["class", "Dice"], zip(CLASSES.values(), dice.tolist(), strict=True))
+    say(f"Mean Dice on the unseen phantom: {dice.mean():.3f}")
+    say(f"Wrote {folder / 'overlay.png'}. Next, with your own scans: mpv init-project PROJECT --data DIR")
+    return float(dice.mean())

@@ -1,0 +1,49 @@
+"""Describe a model."""
+
+from mpunet_variants.inference.model_file import Manifest, ModelFile, mean_dice
+from mpunet_variants.support.console import say, say_table
+from mpunet_variants.support.files import PathLike
+
+WIDEST_TABLE = 5  # classes; with more, they become the rows
+
+
+def info(model: PathLike) -> Manifest:
+    """Print what a model is, what it expects and how it scored; return its manifest."""
+    file = ModelFile.open(model)
+    file.verify()
+    manifest = file.manifest
+    settings, effort, seen = manifest.settings, manifest.effort, manifest.seen
+    planes = settings.planes
+
+    def span(ends: tuple[list[float], list[float]]) -> str:
+        return " to ".join(dict.fromkeys(" x ".join(f"{value:.3g}" for value in end) for end in ends)) + " mm"
+
+    facts = {
+        "Model": f"{file.path} (format {manifest.format}, written by version {manifest.written_by})",
+        "Core": f"{settings.network.core}, {settings.preset} preset, {effort.parameters:,} parameters",
+        "Channels": settings.data.channels,
+        "Classes": ", ".join(f"{value} {name}" for value, name in settings.data.classes.items()),
+        "Views": f"{len(planes.views)}: " + " ".join(f"({x:.2f}, {y:.2f}, {z:.2f})" for x, y, z in planes.views),
+        "Planes": f"{planes.pixel_mm:.3g} mm pixels, {planes.step_mm:.3g} mm apart, {planes.context} neighbours a side",
+        "Search": "a coarse pass finds the region" if manifest.scout else "none; whole scans are predicted",
+        "Trained on": f"{seen.scans} scans; spacing {span(seen.spacing_mm)}; field of view {span(seen.extent_mm)}",
+        "Training": f"{effort.steps} steps in {effort.seconds / 60:.1f} minutes on {effort.device}",
+    }
+    for name, fact in facts.items():
+        say(f"{name + ':':12}{fact}")
+    say_validation(manifest)
+    return manifest
+
+
+def say_validation(manifest: Manifest) -> None:
+    scores, names = manifest.validation, list(manifest.settings.data.classes.values())
+    rivals = {f"view {view}": dice for view, dice in enumerate(scores.views, 1)}
+    rivals |= {"average": scores.average, "fusion": scores.fusion}
+    table = [["", *names, "mean"]] + [
+        [rival, *("-" if value is None else value for value in dice), mean_dice(dice)] for rival, dice in rivals.items()
+    ]
+    header, *rows = table if len(names) <= WIDEST_TABLE else zip(*table, strict=True)
+    before = ", before the last phase trained on them" if manifest.settings.training.last_phase else ""
+    say_table(f"Validation Dice on {scores.scans} whole scans{before}:", list(map(str, header)), rows)
+    if not manifest.fusions[-1].fitted:
+        say("The fitted fusion was no better, so the model keeps averaging's weights.")

@@ -1,0 +1,103 @@
+"""Make a project from a data folder."""
+
+import shutil
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mpunet_variants.cohort.cases import write_cases
+from mpunet_variants.cohort.splitting import with_roles, without_tests
+from mpunet_variants.errors import MpvError
+from mpunet_variants.networks.registry import network_settings
+from mpunet_variants.settings.config_file import full_key, overridden, validated, write_settings
+from mpunet_variants.settings.schema import MAX_VIEWS, Data, Settings
+from mpunet_variants.support.console import listed, say
+from mpunet_variants.support.files import PathLike, locked
+from mpunet_variants.training.plan import make_plan
+from mpunet_variants.workflows.checking import checked_cohort, describe
+from mpunet_variants.workflows.project import CASES, CONFIG, Project
+
+
+def init_project(
+    project: PathLike,
+    data: PathLike,
+    *,
+    model: str = "unet",
+    preset: str = "fast",
+    views: int | None = None,
+    subjects: PathLike | None = None,
+    subject_pattern: str | None = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> Settings:
+    """Check the data, split it, plan every setting, and write `config.yaml` and `cases.csv`.
+
+    `settings` overrides planned values, as in `{"batch_size": 4}`.
+    """
+    folder = Path(project)
+    overrides = {full_key(key): value for key, value in (settings or {}).items()}
+    # These steer the plan, however they are given.
+    model, seed = overrides.pop("network.core", model), overrides.pop("seed", seed)
+    preset = str(overrides.pop("preset", preset)).lower()
+    if isinstance(overrides.get("planes.views"), int):
+        views = overrides.pop("planes.views")
+    seed = _check_arguments(model, preset, views, seed, overrides)
+    if not overwrite and (taken := [name for name in (CONFIG, CASES) if (folder / name).exists()]):
+        raise MpvError(f"{folder / taken[0]} already exists. Choose another folder, or replace it with --overwrite.")
+
+    is_new, store = not folder.exists(), Project(folder).store
+    try:
+        with locked(folder):
+            cohort = checked_cohort(Path(data), subjects, subject_pattern, overrides, store)
+            ignored = {cohort.reading.ignore_label}
+            cases = with_roles(cohort.cases, {n: set(s.values) - ignored for n, s in cohort.summaries.items()}, seed)
+            used = without_tests(cases)
+            classes = overrides.get("data.classes", cohort.classes(used))
+            described = validated(Data, cohort.reading.model_dump() | {"classes": classes}, str(data))
+            scans = [cohort.summaries[case.name] for case in used]
+            plan = make_plan(scans, described, core=model, preset=preset, views=views, seed=seed, overrides=overrides)
+            describe(cohort, plan.data.classes, folder / "check.png", store)
+            write_cases(folder / CASES, cases)
+            write_settings(folder / CONFIG, plan)
+    except BaseException:
+        if is_new and not (folder / CONFIG).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    say(f"Split: {listed(f'{count} {role}' for role, count in sorted(Counter(c.role for c in cases).items()))}.")
+    say(f"Plan: {plan_in_words(plan)}; {budget_in_words(plan.training.minutes, None)}.")
+    say(f"Wrote {folder / CONFIG} and {folder / CASES}. Next: mpv train {folder}")
+    return plan
+
+
+def _check_arguments(model: str, preset: str, views: int | None, seed: int, overrides: dict[str, Any]) -> int:
+    """Find mistakes in the arguments before any scan is read."""
+    if views is not None and not 1 <= views <= MAX_VIEWS:
+        raise MpvError(f"--views must be from 1 to {MAX_VIEWS}, not {views}.")
+    example = {
+        "seed": seed,
+        "data": {"classes": {2**31 - 1: ""}},
+        "network": network_settings(model, preset).model_dump(),
+        "planes": {"views": [(1, 0, 0)], "pixel_mm": 1, "step_mm": 1, "crop": 16},
+        "training": {"schedule": "plateau"},
+    }
+    return overridden(example, {key: value for key, value in overrides.items() if "classes." not in key}).seed
+
+
+def plan_in_words(settings: Settings) -> str:
+    planes = settings.planes
+    return (
+        f"{settings.network.core} ({settings.preset}), views: {len(planes.views)}, "
+        f"slices of {settings.crop} x {settings.crop} pixels at {planes.pixel_mm:.3g} mm"
+    )
+
+
+def budget_in_words(minutes: float | None, steps: int | None) -> str:
+    if steps:
+        return f"training takes {steps} steps"
+    return (
+        f"training takes {minutes:g} minutes"
+        if minutes
+        else "training runs until validation stalls (days, at full size)"
+    )

@@ -1,0 +1,162 @@
+"""Predict a batch of scans, reading the next and writing the last while the network works."""
+
+import os
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from mpunet_variants.cohort.finding import by_name, is_dicom_series, scans_in, with_channels_grouped
+from mpunet_variants.errors import MpvError, raise_all
+from mpunet_variants.inference.segmenter import Segmenter
+from mpunet_variants.settings.config_file import validated
+from mpunet_variants.settings.schema import Reading
+from mpunet_variants.support.console import progress, say, warn
+from mpunet_variants.support.files import PathLike, check_writable, digest_files, digest_text
+from mpunet_variants.support.machine import cores, has_nvidia_gpu, threaded
+from mpunet_variants.support.tables import normal_text
+from mpunet_variants.volumes.reading import blaming, open_scan, read_image, split_name
+from mpunet_variants.volumes.source import Source
+from mpunet_variants.volumes.volume import Image, LabelMap
+from mpunet_variants.volumes.writing import nifti_bytes
+from mpunet_variants.workflows.outputs import Outputs, Record
+
+
+def predict(
+    model: PathLike,
+    inputs: PathLike | Iterable[PathLike],
+    output: PathLike,
+    *,
+    views: int | None = None,
+    dense: bool = False,
+    orientation: str | None = None,
+    overwrite: bool = False,
+) -> dict[str, Path]:
+    """Write `<case>.nii.gz` into `output` for each scan, and return the paths by case.
+
+    One bad scan does not stop the others; an `MpvError` at the end lists the failures.
+    """
+    segmenter, folder = Segmenter(model), Path(output)
+    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]
+    batch = _Batch(segmenter, Outputs(folder, overwrite), views, dense, orientation)
+    scans = batch.find(paths)
+    if scans:
+        check_writable(folder)
+        say(f"Device: {'GPU' if segmenter.runtime.on_gpu else f'CPU, cores: {cores()}'}. Scans: {len(scans)}.")
+        if has_nvidia_gpu() and not segmenter.runtime.on_gpu:
+            warn("This machine has a GPU, but prediction is not using it. Install the `gpu` extra.")
+        batch.run(scans)
+        skipped = f"; {batch.skipped} were already done and skipped" if batch.skipped else ""
+        say(f"Wrote {batch.written} predictions to {folder}{skipped}.")
+    raise_all(batch.failures)
+    return {case: folder / _file_name(case) for case in scans}
+
+
+def _file_name(case: str) -> str:
+    return f"{case}.nii.gz"
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    case: str
+    source: Source
+    image: Image
+    record: Record
+    notes: list[str]
+
+
+class _Batch:
+    def __init__(
+        self, segmenter: Segmenter, outputs: Outputs, views: int | None, dense: bool, orientation: str | None
+    ) -> None:
+        self.segmenter, self.outputs, self.views, self.dense = segmenter, outputs, views, dense
+        stated = validated(Reading, {"orientation": orientation}, "--orientation").orientation
+        self.orientation = stated or segmenter.settings.data.orientation
+        count = len(segmenter.fusion(views).weights)
+        self.recipe = digest_text(digest_files([segmenter.file.path]), count, dense, self.orientation)
+        self.failures: list[str] = []
+        self.written = self.skipped = 0
+
+    def find(self, paths: list[Path]) -> dict[str, tuple[Path, ...]]:
+        found: list[tuple[str, Path]] = []
+        for path in paths:
+            if not path.exists():
+                self.failures.append(f"{path} does not exist. Check the path.")
+            elif not path.is_dir() or is_dicom_series(path):
+                found.append((normal_text(split_name(Path(os.path.abspath(path)).name)[0]), path))
+            elif inside := list(scans_in(path)):
+                found += inside
+            else:
+                self.failures.append(f"{path} holds no scans in a known format. Give the folder that they are in.")
+        clashes: list[str] = []
+        # A file named twice, or by both halves of a .hdr/.img pair, is one scan.
+        once = {(name, _identity(path)): (name, path) for name, path in found}
+        named = by_name(once.values(), clashes)
+        inputs = {path.resolve() for path in named.values()}
+        by_channel = self.segmenter.settings.data.channels > 1 or self.segmenter.manifest.seen.channel_files
+        by_channel |= len(named) > 1 and all(name.endswith("_0000") for name in named)
+        scans = with_channels_grouped(named, whole=() if by_channel else named)
+        clashes += [
+            f"{target} is an input, and is never overwritten. Choose another folder with -o."
+            for case in scans
+            if (target := self.outputs.folder / _file_name(case)).resolve() in inputs
+        ]
+        raise_all(clashes)
+        return scans
+
+    def run(self, scans: dict[str, tuple[Path, ...]]) -> None:
+        writing: Future[None] | None = None
+        with ThreadPoolExecutor(1) as writer, progress("Predicting") as update:
+            for done, loaded in enumerate(threaded(self._load, scans.items(), 1), 1):
+                if isinstance(loaded, _Loaded):
+                    for note in loaded.notes:
+                        warn(note)
+                    labels = self.segmenter.segment(loaded.image, views=self.views, dense=self.dense)
+                    if writing:
+                        writing.result()  # a full disk ends the batch
+                    writing = writer.submit(self._write, loaded.case, loaded.source, loaded.record, labels)
+                elif loaded:
+                    self.failures.append(loaded)
+                else:
+                    self.skipped += 1
+                update(done / len(scans), f"{done} of {len(scans)}")
+            if writing:
+                writing.result()
+
+    def _load(self, scan: tuple[str, tuple[Path, ...]]) -> _Loaded | str | None:
+        """The scan, or why it cannot be predicted, or None if it already has been."""
+        case, paths = scan
+        try:
+            source = open_scan(paths, self.orientation)
+            with blaming(paths[0]):
+                self._check_orientation(source)
+                unlike = self.segmenter.check(source.grid, source.channels)
+                place = digest_text([str(path.resolve()) for path in paths])
+                record = Record(recipe=self.recipe, input_path=place, input_contents=digest_files(source.files))
+            if self.outputs.is_done(case, record, [_file_name(case)]):
+                return None
+            return _Loaded(
+                case, source, read_image(source), record, [*source.notes, *(f"{paths[0]} {n}" for n in unlike)]
+            )
+        except MpvError as error:
+            return str(error)
+
+    def _check_orientation(self, source: Source) -> None:
+        if self.segmenter.manifest.seen.oriented and not source.oriented:
+            raise MpvError(
+                "has no orientation in its header (neither qform nor sform), but the training scans had. "
+                "State where its axes point, as in --orientation RAS."
+            )
+        if source.oriented and not self.segmenter.manifest.seen.oriented:
+            raise MpvError(
+                "has an orientation, but the training scans had none, so their axes cannot be matched. "
+                "Train again after stating theirs, as in --set orientation=RAS."
+            )
+
+    def _write(self, case: str, source: Source, record: Record, labels: LabelMap) -> None:
+        self.outputs.write(case, record, {_file_name(case): nifti_bytes(labels.to_array(source.grid), source)})
+        self.written += 1
+
+
+def _identity(path: Path) -> tuple[Path, str]:
+    return path.parent.resolve(), split_name(path.name)[1].replace(".img", ".hdr")
