@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from cachetools import LRUCache
 from pydantic import BaseModel, ValidationError
+from scipy import ndimage
 
 from mpunet_variants.support.files import atomic, write_bytes
 from mpunet_variants.volumes.grid import Grid
@@ -17,6 +18,7 @@ STORE_VERSION = 1  # part of every key: raise it when an entry's meaning changes
 HELD_BYTES = 1024 * 2**20
 MAPPED_FROM_BYTES = 8 * 2**20  # smaller arrays are read, since each map holds a file descriptor
 POINTS_PER_CLASS = 2000
+APART_VOXELS = 4
 
 
 class Summary(BaseModel):
@@ -51,11 +53,10 @@ class Scan:
 
 def summarise(key: str, image: Image, labels: LabelMap, *, oriented: bool) -> tuple[Summary, Scan]:
     flat = labels.indices.reshape(-1)
-    where = np.flatnonzero(flat)
+    where = np.flatnonzero(flat != 0)
     counts = np.bincount(flat[where], minlength=len(labels.values))[1:]
-    where = where[np.argsort(flat[where], kind="stable")]
-    picks = (np.cumsum(counts) - counts)[:, None] + counts[:, None] * np.random.default_rng(0).random(POINTS_PER_CLASS)
-    points = np.stack(np.unravel_index(where[picks.astype(int)], image.grid.shape), axis=-1).astype(np.int32)
+    voxels = np.stack(np.unravel_index(where[np.argsort(flat[where], kind="stable")], image.grid.shape), axis=-1)
+    points = _sampling_points(voxels, counts)
     lateral = (points - (np.array(image.grid.shape) - 1) / 2) @ image.grid.voxel_to_world[0, :3]
     digest = hashlib.sha256(str(image.grid.shape).encode())
     for plane in image.voxels:
@@ -73,6 +74,19 @@ def summarise(key: str, image: Image, labels: LabelMap, *, oriented: bool) -> tu
         lateral_mm=[(float(row.mean()), float(row.std())) for row in lateral],
     )
     return summary, Scan(image, labels, points)
+
+
+def _sampling_points(voxels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Draw from each class's run of `voxels`. Small pieces that lie apart get more than their size would earn."""
+    cells = tuple((voxels // APART_VOXELS).T)
+    occupied = np.zeros(voxels.max(axis=0, initial=0) // APART_VOXELS + 1, bool)
+    occupied[cells] = True
+    pieces, rng = ndimage.label(occupied, np.ones((3, 3, 3)))[0][cells], np.random.default_rng(0)
+    points = np.empty((len(counts), POINTS_PER_CLASS, 3), np.int32)
+    for row, run in zip(points, np.split(np.arange(len(voxels)), np.cumsum(counts)), strict=False):
+        weights = np.bincount(pieces[run])[pieces[run]] ** -0.5
+        row[:] = voxels[rng.choice(run, POINTS_PER_CLASS, p=weights / weights.sum())]
+    return points
 
 
 class Store:
@@ -109,10 +123,15 @@ class Store:
                 self._held[summary.key] = Scan(image, LabelMap(indices, np.array([0, *summary.values]), grid), points)
             return self._held[summary.key]
 
-    def keep_only(self, keys: set[str]) -> None:
-        """Remove entries of data that has since changed; `key-...` is derived from `key`."""
+    def keep_only(self, keys: set[str], *, with_derived: bool) -> None:
+        """Remove entries of data that has since changed. `key-...` is derived from `key`."""
         for path in self.folder.glob("*"):
-            if path.name[:32] not in keys and path.suffix in (".npy", ".json", ".part"):
+            key = path.name.partition(".")[0]
+            if (key.partition("-")[0] if with_derived else key) not in keys and path.suffix in (
+                ".npy",
+                ".json",
+                ".part",
+            ):
                 path.unlink(missing_ok=True)
 
     def _path(self, key: str, part: str) -> Path:

@@ -13,29 +13,32 @@ from mpunet_variants.volumes.reading import split_name
 
 _SIDE = r"l|r|lt|rt|left|right|od|os"
 _UNIT = r"m|mo|months?|y|yrs?|years?|w|wks?|weeks?|d|days?"
-_VISIT = (
-    rf"\d+[_-]?(?:{_UNIT})|(?:{_UNIT}|v|t|tp|visit|time(?:point)?|fu|follow[_-]?up|mr)[_-]?\d+|ses-[a-z0-9]+|session[_-]?\d+"
-    r"|bl|baseline|fu|follow[_-]?up|pre|post|pre[_-]?op|post[_-]?op|rescan|retest|(?:19|20)\d\d-?[01]\d-?[0-3]\d"
-)
+_WORD = r"bl|baseline|fu|follow[_-]?up|pre|post|pre[_-]?op|post[_-]?op|rescan|retest"
+_COUNTED = r"v|t|tp|visit|time(?:point)?|fu|follow[_-]?up|mr|session"
+_DATE = r"(?:19|20)\d\d-?[01]\d-?[0-3]\d"
+_VISIT = rf"\d+[_-]?(?:{_UNIT})|(?:{_UNIT}|{_COUNTED})[_-]?\d+|ses-[a-z0-9]+|{_WORD}|{_DATE}"
 # After a separator; a side may also follow a number directly, as in Image_01L. A bare number is never one.
 _MARKER = re.compile(rf"(?:[_\-. ]+(?:{_VISIT}|{_SIDE})|(?<=\d)(?:{_SIDE}))(?=$|[_\-. ])", re.IGNORECASE)
 _BIDS_SUBJECT = re.compile(r"sub-[a-z0-9]+(?=_)", re.IGNORECASE)
 
 
-def guess_subject(name: str) -> str:
-    """Drop visits and sides from a case name.
+def guess_subjects(names: list[str]) -> list[str]:
+    """Drop visits and sides from case names.
 
-    >>> [guess_subject(name) for name in ("9014797_72m", "Image_01L", "p3_left_v2", "hippocampus_003", "knee_L_07")]
-    ['9014797', 'Image_01', 'p3', 'hippocampus_003', 'knee_07']
+    >>> guess_subjects(["9014797_72m", "Image_01L", "p3_left_v2", "hippocampus_003", "knee_L_07", "mouse_M01"])
+    ['9014797', 'Image_01', 'p3', 'hippocampus_003', 'knee_07', 'mouse_M01']
     """
-    if bids := _BIDS_SUBJECT.match(name):
-        return bids[0]
-    rest = _MARKER.sub("", name)
-    # In scan_m01 or case_d7 the number is all that tells people apart, so it is no visit.
-    generic = re.fullmatch(
-        r"(scan|case|image|img|subj(ect)?|sub|pat(ient)?|knee|mri?|vol(ume)?)s?|", rest, re.IGNORECASE
-    )
-    return name if generic else rest
+    rests = [bids[0] if (bids := _BIDS_SUBJECT.match(name)) else _MARKER.sub("", name) for name in names]
+    markers = ["".join(_MARKER.findall(name)).lower() for name in names]
+    holders = defaultdict(set)
+    for rest, marker in zip(rests, markers, strict=True):
+        holders[marker].add(rest)
+    visited = {rest for marker, group in holders.items() if marker and len(group) > 1 for rest in group}
+    # In mouse_M01 the number is all that tells animals apart: it is a visit only if other names share it.
+    return [
+        name if re.search(r"\d", marker) and not re.search(r"\d|^sub-", rest) and rest not in visited else rest or name
+        for name, rest, marker in zip(names, rests, markers, strict=True)
+    ]
 
 
 def with_subjects(cases: list[Case], table: Path | None = None, pattern: str | None = None) -> list[Case]:
@@ -45,11 +48,12 @@ def with_subjects(cases: list[Case], table: Path | None = None, pattern: str | N
     elif pattern:
         subjects = _from_pattern(pattern, cases)
     else:
-        subjects = [case.subject or guess_subject(case.name) for case in cases]
+        guesses = guess_subjects([case.name for case in cases])
+        subjects = [case.subject or guess for case, guess in zip(cases, guesses, strict=True)]
     spelling: dict[str, str] = {}
     subjects = [spelling.setdefault(subject.casefold(), subject) for subject in subjects]
     if not (table or pattern):
-        guessed = defaultdict(list)
+        guessed: dict[str, list[str]] = defaultdict(list)
         for case, subject in zip(cases, subjects, strict=True):
             guessed[subject] += [] if case.subject else [case.name]
         if groups := [" + ".join(names) for names in guessed.values() if len(names) > 1]:

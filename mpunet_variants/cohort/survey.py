@@ -1,5 +1,6 @@
 """Check every case of a cohort, headers before voxels, and report all problems at once."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from mpunet_variants.volumes.reading import blaming, open_scan, read_image, read
 from mpunet_variants.volumes.source import Source
 
 MOST_UNSTATED_CHANNELS = 4  # a longer fourth axis is more likely time
+SECONDS_AFTER_A_PROBLEM = 15  # a project that is bound to fail looks this long for further problems
 READERS = 4  # each holds a whole scan
 
 
@@ -80,9 +82,16 @@ def survey(
             return error
 
     summaries = {}
+    last_clean = time.monotonic()
     with progress("Reading scans") as update:
         results = threaded(examine, pairs, min(cores(), READERS))
         for done, (pair, result) in enumerate(zip(pairs, results, strict=True), 1):
+            last_clean = last_clean if problems else time.monotonic()
+            if store and time.monotonic() > last_clean + SECONDS_AFTER_A_PROBLEM:
+                problems.append(
+                    f"The voxels of {len(pairs) - done + 1} more cases were not read; `mpv check` reads all."
+                )
+                break
             if isinstance(result, MpvError):
                 problems.append(str(result))
                 continue

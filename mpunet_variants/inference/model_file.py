@@ -21,7 +21,8 @@ from mpunet_variants.support.files import PathLike, atomic
 
 MODEL_FORMAT = 1
 MODEL_NAME = "model.mpv"
-MANIFEST, NETWORK, WEIGHTS, SCOUT = "manifest.json", "network.onnx", "weights.npz", "scout.onnx"
+MANIFEST, NETWORK, WEIGHTS = "manifest.json", "network.onnx", "weights.npz"
+SCOUT, SCOUT_WEIGHTS = "scout.onnx", "scout_weights.npz"
 MAX_MODEL_BYTES = 2 * 2**30  # unpacked; the papers' largest network needs 0.9 GiB
 MAX_MANIFEST_BYTES = 64 * 2**20
 
@@ -51,6 +52,7 @@ def mean_dice(per_class: list[float | None]) -> float:
 
 
 class Effort(Section):
+    budget: tuple[float | None, int | None]  # the minutes or the steps asked for
     steps: int
     seconds: float
     waiting_seconds: float  # for batches
@@ -78,10 +80,14 @@ class Manifest(Section):
         return self
 
 
-def write_model(path: Path, manifest: Manifest, graphs: dict[str, bytes], weights: list[np.ndarray]) -> None:
+def packed(weights: list[np.ndarray]) -> bytes:
     arrays = io.BytesIO()
     np.savez(arrays, *weights)
-    members = {MANIFEST: manifest.model_dump_json(indent=1).encode(), **graphs, WEIGHTS: arrays.getvalue()}
+    return arrays.getvalue()
+
+
+def write_model(path: Path, manifest: Manifest, networks: dict[str, bytes]) -> None:
+    members = {MANIFEST: manifest.model_dump_json(indent=1).encode(), **networks}
     with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content)
@@ -128,13 +134,13 @@ class ModelFile:
     def verify(self) -> None:
         """Check every member against its checksum."""
         with damage_reported(self.path), zipfile.ZipFile(self.path) as archive:
-            for member in (NETWORK, WEIGHTS, *([SCOUT] if self.manifest.scout else [])):
+            for member in (NETWORK, WEIGHTS, *([SCOUT, SCOUT_WEIGHTS] if self.manifest.scout else [])):
                 with archive.open(member) as file:
                     while file.read(2**24):
                         pass
 
-    def weights(self) -> list[np.ndarray]:
-        with damage_reported(self.path), np.load(io.BytesIO(self.read(WEIGHTS)), allow_pickle=False) as arrays:
+    def weights(self, member: str = WEIGHTS) -> list[np.ndarray]:
+        with damage_reported(self.path), np.load(io.BytesIO(self.read(member)), allow_pickle=False) as arrays:
             _check_size(self.path, sum(member.file_size for member in arrays.zip.infolist()), MAX_MODEL_BYTES)
             return list(arrays.values())
 

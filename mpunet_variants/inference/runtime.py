@@ -3,11 +3,10 @@
 import os
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from mpunet_variants.planes.mapping import map_back
 from mpunet_variants.planes.region import Region
-from mpunet_variants.planes.sampling import sample_image
+from mpunet_variants.planes.sampling import sample_input
 from mpunet_variants.planes.stacks import Box, Stack
 from mpunet_variants.planes.views import view_steps
 from mpunet_variants.settings.schema import Settings
@@ -53,22 +52,14 @@ class Runtime:
             raise ValueError(f"the network turned {pixels.shape} into {probabilities.shape}")
         return probabilities
 
-    def view_probabilities(self, image: Image, region: Region, view: int) -> np.ndarray:
+    def view_probabilities(self, image: Image, hints: Image | None, region: Region, view: int) -> np.ndarray:
         """Return the region's (rows, classes) probabilities as one view sees them."""
         planes, crop = self.settings.planes, self.settings.crop
         stack = Stack(region, view_steps(image.grid, planes, view))
 
         def predict(box: Box) -> tuple[Box, np.ndarray]:
             count, rows, columns = (box.stop - box.start).tolist()
-            slab = sample_image(
-                image,
-                stack.box_to_voxel(box, planes.context),
-                (count + 2 * planes.context, rows, columns),
-                compress_above=planes.compress_above,
-            )
-            # Each plane's channels run on into those of the following planes.
-            windows = as_strided(slab, (count, self.settings.input_channels, rows, columns), slab.strides)
-            return box, self.run(np.ascontiguousarray(windows))
+            return box, self.run(sample_input(image, hints, planes, stack.box_to_voxel(box), (count, rows, columns)))
 
         # A network that learnt from whole slices must see whole slices.
         least = crop if self.settings.training.placement == "slices" else crop // 2

@@ -1,6 +1,7 @@
 """Find where the foreground can be, so that the network runs only there.
 
-A small network, the scout, looks at a coarse copy of the scan in which every voxel has a part.
+A small network, the scout, looks at a coarse copy of the scan in which every voxel has a part. It sees
+much more of the anatomy at once than the main network, which gets its answer as further channels.
 """
 
 from itertools import product
@@ -15,6 +16,7 @@ from mpunet_variants.planes.region import Region, block_shape, in_blocks
 from mpunet_variants.settings.schema import Section, Settings
 from mpunet_variants.volumes.volume import Image
 
+CERTAIN = 10_000  # hints are stored as int16
 PAYING_SHARE = 0.5  # beyond this share of the scan, the boxes around a region cover nearly all of it
 
 
@@ -22,13 +24,13 @@ class Margins(Section):
     threshold: float = Field(gt=0, lt=1)  # of the scout's probability
     blocks: int = Field(ge=0, le=64)  # added all round
 
-    def mask(self, foreground: np.ndarray) -> np.ndarray:
-        return dilated(foreground > self.threshold, self.blocks)
+    def mask(self, hints: Image) -> np.ndarray:
+        return dilated(np.einsum("xyzc->xyz", hints.voxels) > self.threshold * CERTAIN, self.blocks)
 
 
 class Scout(Section):
     settings: Settings
-    margins: Margins
+    margins: Margins | None  # None where skipping the rest of a scan is unsafe, or does not pay
 
 
 def dilated(mask: np.ndarray, steps: int) -> np.ndarray:
@@ -66,13 +68,15 @@ def _block_means(voxels: np.ndarray, block: np.ndarray, means: np.ndarray) -> No
                     means[i, j, k, c] /= lines * (last - first)
 
 
-def foreground_map(scout: Runtime, coarse: Image) -> np.ndarray:
-    """The scout's probability that each block holds any foreground."""
+def scout_hints(scout: Runtime, coarse: Image) -> Image:
+    """The scout's probability that each block holds some of each foreground class, as an image to sample."""
     region = Region.whole(coarse.grid)
-    canvas = region.canvas(np.float32)
+    canvas = region.canvas(np.int16, scout.classes - 1)
     for piece in region.pieces(scout.most_rows):
-        piece.put(canvas, scout.view_probabilities(coarse, piece, 0)[:, 1])
-    return region.cropped(canvas)
+        piece.put(canvas, scout.view_probabilities(coarse, None, piece, 0)[:, 1:] * CERTAIN)
+    # A certain hint is about as strong as a bright structure.
+    scaling = np.tile(np.array([0, 0, CERTAIN / 2], np.float32), (scout.classes - 1, 1))
+    return Image(np.ascontiguousarray(region.cropped(canvas)), coarse.grid, scaling)
 
 
 def touched_neighbours(labels: np.ndarray, region: Region, searched: np.ndarray) -> np.ndarray:

@@ -1,12 +1,14 @@
 """Segment an image in memory."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
 from mpunet_variants.inference.model_file import NETWORK, SCOUT, ModelFile, damage_reported
 from mpunet_variants.inference.runtime import Runtime
-from mpunet_variants.inference.search import PAYING_SHARE, coarse_image, dilated, foreground_map, touched_neighbours
+from mpunet_variants.inference.search import PAYING_SHARE, coarse_image, dilated, scout_hints, touched_neighbours
 from mpunet_variants.planes.region import Region, block_shape
 from mpunet_variants.support.files import PathLike
 from mpunet_variants.volumes.grid import Grid
@@ -61,31 +63,36 @@ class Segmenter:
         """Label every voxel, using the first `views`. `dense` skips the search and runs the network everywhere."""
         fusion = self.fusion(views)
         self.check(image.grid, image.channels)
-        indices = None if dense else self._near_foreground(image, fusion)
+        hints, block_mm = None, self.settings.search.block_mm
+        if self._scout and block_mm:
+            hints = scout_hints(self._scout, coarse_image(image, block_mm))
+
+        def label(region: Region, canvas: np.ndarray) -> None:
+            for piece in region.pieces(self.runtime.most_rows):
+                seen = (self.runtime.view_probabilities(image, hints, piece, view) for view in fusion.used_views)
+                piece.put(canvas, fusion.scores(seen).argmax(axis=1))
+
+        indices, margins = None, self.manifest.scout.margins if self.manifest.scout else None
+        if hints and block_mm and margins and not dense:
+            indices = self._near_foreground(image.grid, block_shape(image.grid, block_mm), margins.mask(hints), label)
         if indices is None:
             region = Region.whole(image.grid)
             canvas = region.canvas(np.uint8)
-            self._label(image, region, fusion, canvas)
+            label(region, canvas)
             indices = region.cropped(canvas)
         return LabelMap(np.ascontiguousarray(indices), self._values, image.grid)
 
-    def _label(self, image: Image, region: Region, fusion: Fusion, canvas: np.ndarray) -> None:
-        for piece in region.pieces(self.runtime.most_rows):
-            views = (self.runtime.view_probabilities(image, piece, view) for view in fusion.used_views)
-            piece.put(canvas, fusion.scores(views).argmax(axis=1))
-
-    def _near_foreground(self, image: Image, fusion: Fusion) -> np.ndarray | None:
-        """Class indices from the searched region alone; None where that would not pay or is not safe."""
-        if not (self._scout and self.manifest.scout and (block_mm := self.settings.search.block_mm)):
-            return None
-        fresh = self.manifest.scout.margins.mask(foreground_map(self._scout, coarse_image(image, block_mm)))
+    def _near_foreground(
+        self, grid: Grid, block: tuple[int, ...], fresh: np.ndarray, label: Callable[[Region, np.ndarray], None]
+    ) -> np.ndarray | None:
+        """Class indices from the `fresh` blocks and those they lead to; None where that would not pay or is unsafe."""
         if not 0 < fresh.mean() < PAYING_SHARE:
             return None
-        block, searched, stride = block_shape(image.grid, block_mm), np.zeros_like(fresh), 1
-        canvas = Region.from_mask(image.grid, block, searched).canvas(np.uint8)
+        searched, stride = np.zeros_like(fresh), 1
+        canvas = Region.from_mask(grid, block, searched).canvas(np.uint8)
         while fresh.any():
-            region = Region.from_mask(image.grid, block, fresh)
-            self._label(image, region, fusion, canvas)
+            region = Region.from_mask(grid, block, fresh)
+            label(region, canvas)
             searched |= fresh
             # Longer strides each round, so that following a long structure takes few.
             fresh = dilated(touched_neighbours(canvas, region, searched), stride) & ~searched

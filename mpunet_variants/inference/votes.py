@@ -47,7 +47,9 @@ def dice_of(confusion: np.ndarray) -> np.ndarray:
         return np.asarray(2 * np.diag(confusion) / (confusion.sum(axis=0) + confusion.sum(axis=1)))[1:]
 
 
-def collect_votes(runtime: Runtime, image: Image, truth: np.ndarray, region: Region, most_bytes: int) -> Votes:
+def collect_votes(
+    runtime: Runtime, image: Image, hints: Image | None, truth: np.ndarray, region: Region, most_bytes: int
+) -> Votes:
     """Predict every view of a region. `truth` holds class indices; outside the region, all views say background."""
     views, classes = len(runtime.settings.planes.views), runtime.classes
     most_rows = max(1000, most_bytes // (2 * views * classes + 9))
@@ -60,7 +62,7 @@ def collect_votes(runtime: Runtime, image: Image, truth: np.ndarray, region: Reg
         seen = np.empty((views, piece.rows, classes), np.float16)
         first, settled = np.zeros(piece.rows, int), wanted != IGNORED
         for view in range(views):
-            seen[view] = probabilities = runtime.view_probabilities(image, piece, view)
+            seen[view] = probabilities = runtime.view_probabilities(image, hints, piece, view)
             first = first if view else probabilities.argmax(axis=1)
             settled &= np.take_along_axis(probabilities, first[:, None], axis=1)[:, 0] > SETTLED
         contested = ~settled & (wanted != IGNORED)

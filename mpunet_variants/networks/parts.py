@@ -11,7 +11,7 @@ def width_at(settings: Network, level: int) -> int:
 
 
 def conv(x: Any, filters: int, settings: Network, size: int = 3, *, relu: bool = True, stride: int = 1) -> Any:
-    # Without normalisation, only He's variance carries a signal through the depth.
+    # With few normalisations, only He's variance carries a signal through the depth.
     start = "he_normal" if settings.lean else "glorot_uniform"
     return layers.Conv2D(filters, size, stride, "same", activation="relu" if relu else None, kernel_initializer=start)(
         x
@@ -19,7 +19,8 @@ def conv(x: Any, filters: int, settings: Network, size: int = 3, *, relu: bool =
 
 
 def normalised(x: Any, settings: Network) -> Any:
-    return x if settings.lean else layers.BatchNormalization()(x)
+    # A short run needs statistics that keep up with its weights.
+    return layers.BatchNormalization(momentum=0.95 if settings.lean else 0.99)(x)
 
 
 def pooled(x: Any, factor: int = 2) -> Any:

@@ -33,9 +33,10 @@ def unet(x: Any, settings: Network) -> list[Any]:
 
 
 def _node(x: Any, level: int, settings: Network) -> Any:
+    if settings.lean:
+        return _twice(x, level, settings)
     for _ in range(2):
-        x = conv(x, width_at(settings, level), settings, relu=settings.lean)
-        x = x if settings.lean else layers.ReLU()(normalised(x, settings))
+        x = layers.ReLU()(normalised(conv(x, width_at(settings, level), settings, relu=False), settings))
     return x
 
 
@@ -68,7 +69,10 @@ def _unet3plus_decoder(x: Any, settings: Network) -> list[Any]:
     maps = _encoder(x, settings)  # each is replaced by its level's decoder, from the bottom up
     for level in reversed(range(settings.levels - 1)):
         branches = joined([branch(x, level - source) for source, x in enumerate(maps)])
-        maps[level] = unit(branches, width * (2 if settings.lean else settings.levels))
+        if settings.lean:
+            maps[level] = normalised(unit(branches, 2 * width), settings)
+        else:
+            maps[level] = unit(branches, settings.levels * width)
     return maps
 
 

@@ -2,7 +2,9 @@
 
 import numpy as np
 from numba import njit
+from numpy.lib.stride_tricks import as_strided
 
+from mpunet_variants.settings.schema import Planes
 from mpunet_variants.volumes.volume import Image
 
 NO_DISPLACEMENT = np.zeros((2, 0, 0), np.float32)
@@ -24,6 +26,32 @@ def sample_image(
     out = np.empty((shape[0], image.channels, *shape[1:]), np.float32)
     _sample_image(image.voxels, plane_to_voxel, displacement, image.scaling, np.float32(compress_above or 3e38), out)
     return out
+
+
+def sample_input(
+    image: Image,
+    hints: Image | None,
+    planes: Planes,
+    plane_to_voxel: np.ndarray,
+    shape: tuple[int, int, int],
+    displacement: np.ndarray = NO_DISPLACEMENT,
+) -> np.ndarray:
+    """Return what the network sees of each plane, (planes, channels, rows, columns).
+
+    The channels are those of the neighbouring planes in order, then those of `hints`, which has its own grid.
+    """
+    count, rows, columns = shape
+    wider = plane_to_voxel.copy()
+    wider[:, 3] -= planes.context * wider[:, 0]
+    slab_shape = count + 2 * planes.context, rows, columns
+    slab = sample_image(image, wider, slab_shape, displacement, compress_above=planes.compress_above)
+    # Each plane's channels run on into those of the following planes.
+    parts = [as_strided(slab, (count, (2 * planes.context + 1) * image.channels, rows, columns), slab.strides)]
+    if hints:
+        to_hints = hints.grid.world_to_voxel[:3] @ image.grid.voxel_to_world
+        to_hints = to_hints[:, :3] @ plane_to_voxel + to_hints * [0, 0, 0, 1]
+        parts.append(sample_image(hints, to_hints, shape, displacement))
+    return np.concatenate(parts, axis=1)
 
 
 def sample_classes(

@@ -69,10 +69,10 @@ class Stack:
                         for part in np.array_split(np.arange(used[0], used[-1] + 1), -(-(np.ptp(used) + 1) // most)):
                             yield Box(*np.array([(part[0], part[-1] + 1) * 2, row, column]).T.copy())
 
-    def box_to_voxel(self, box: Box, context: int) -> np.ndarray:
-        """The (3, 4) map from a box's pixels to voxels, with `context` more planes in front."""
+    def box_to_voxel(self, box: Box) -> np.ndarray:
+        """The (3, 4) map from a box's planes, rows and columns to voxels."""
         steps = self.plane_to_voxel[:, :3]
-        return np.column_stack([steps, self.plane_to_voxel[:, 3] + steps @ (box.start - [context, 0, 0])])
+        return np.column_stack([steps, self.plane_to_voxel[:, 3] + steps @ box.start])
 
 
 def _seen(own: np.ndarray, side: int, multiple: int, margin: int, least: int) -> np.ndarray:

@@ -60,18 +60,17 @@ def view_axes(normal: np.ndarray) -> np.ndarray:
 def view_steps(grid: Grid, planes: Planes, view: int) -> np.ndarray:
     """Return the world steps, in mm, to a view's next plane, row and column, as a matrix's columns."""
     axes = view_axes(np.array(planes.views[view]))
-    stored = planes.stored_slices and view == 0
-    tilt = np.degrees(np.arccos(np.clip((np.trace(grid.directions) - 1) / 2, -1, 1)))
-    # Planes that follow the grid hit stored voxels, so interpolation blurs nothing.
-    follows_grid = planes.stored_slices or tilt <= planes.align_degrees
-    step_mm = planes.step_mm
-    if planes.stored_slices and not stored:
-        step_mm = min(step_mm, 2 * planes.pixel_mm)  # across thick slices, the scan is fine
-    steps = (grid.directions @ axes if follows_grid else axes) * [step_mm, planes.pixel_mm, planes.pixel_mm]
-    if stored:
-        axis = int(np.abs(axes[:, 0]).argmax())
-        steps[:, 0] = grid.voxel_to_world[:3, axis] * max(1, round(step_mm / grid.spacing[axis]))
-    return np.asarray(steps)
+    if planes.stored_slices and view == 0:
+        slice_mm = float(np.abs(axes[:, 0]) @ grid.spacing)
+        step_mm = slice_mm * max(1, round(planes.step_mm / slice_mm))
+        frame = grid.voxel_to_world[:3, :3] / grid.spacing  # with any shear
+    else:
+        # Across thick slices the scan is fine, so the planes are close.
+        step_mm = min(planes.step_mm, 2 * planes.pixel_mm) if planes.stored_slices else planes.step_mm
+        tilt = np.degrees(np.arccos(np.clip((np.trace(grid.directions) - 1) / 2, -1, 1)))
+        # Planes that follow the grid hit stored voxels, so interpolation blurs nothing.
+        frame = grid.directions if planes.stored_slices or tilt <= planes.align_degrees else np.eye(3)
+    return np.asarray(frame @ axes * [step_mm, planes.pixel_mm, planes.pixel_mm])
 
 
 def plane_to_voxel(grid: Grid, steps_mm: np.ndarray, voxel: np.ndarray, at: np.ndarray) -> np.ndarray:

@@ -83,27 +83,26 @@ def validated(model: type[M], values: Mapping[str, Any], source: str) -> M:
         raise
 
 
-def flattened(values: Mapping[Any, Any]) -> dict[str, Any]:
+def _flattened(values: Mapping[Any, Any]) -> Iterable[tuple[str, Any]]:
     """Turn sections into dotted keys."""
-    flat = {}
     for key, value in values.items():
         name = str(key).strip().lower()
         if name in SECTIONS and isinstance(value, dict | None):
-            flat |= {f"{name}.{inner}": item for inner, item in (value or {}).items()}
+            yield from ((f"{name}.{inner}", item) for inner, item in (value or {}).items())
         else:
-            flat[name] = value
-    return flat
+            yield name, value
 
 
 def read_settings(path: Path) -> Settings:
     values = _parse_yaml(read_text(path), str(path))
     if not isinstance(values, dict):
         raise MpvError(f"{path} holds no settings. Restore it, or make the project again with `mpv init-project`.")
-    flat = flattened(values)
+    pairs = list(_flattened(values))
+    flat = dict(pairs)
     if isinstance(version := flat.get("format"), int) and version > PROJECT_FORMAT:
         raise MpvError(f"{path} has the newer format {version}. Upgrade mpunet-variants to open it.")
     try:
-        keys = [full_key(key) for key in flat]
+        keys = [full_key(key) for key, _ in pairs]
     except MpvError as error:
         raise MpvError(f"{path}: {error}") from None
     if repeated := [key for key in keys if keys.count(key) > 1]:

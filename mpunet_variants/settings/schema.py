@@ -79,7 +79,7 @@ class Network(Section):
     max_width: int = Field(64, ge=1, le=8192, description="No level gets more filters than this.")
     levels: int = Field(4, ge=2, le=7, description="Resolutions in the U.")
     stem: int = Field(1, ge=1, le=4, description="Stride of a first convolution; the head restores the resolution.")
-    lean: bool = Field(True, description="No batch normalisation, and 1x1 up-convolutions: faster on a CPU.")
+    lean: bool = Field(True, description="One normalisation a block, and convolutions before enlarging: faster.")
 
     @property
     def multiple(self) -> int:
@@ -131,7 +131,7 @@ class Training(Section):
     batch_size: int = Field(8, ge=1, le=4096, description="Slices in a step; lowered by 2 until they fit in memory.")
     gpu_scale: int = Field(2, ge=1, le=8, description="On a GPU, the widths and the batch are this many times larger.")
     optimizer: Annotated[Literal["muon", "adam"], Lower] = Field("muon", description="muon or adam.")
-    learning_rate: float = Field(6e-3, gt=0, description="The highest rate.")
+    learning_rate: float = Field(5e-3, gt=0, description="The highest rate.")
     weight_decay: float = Field(0.03, ge=0, description="Decoupled weight decay.")
     dice_weight: float = Field(1, ge=0, description="Weight of the Dice loss, beside cross-entropy.")
     placement: Annotated[Literal["crops", "slices"], Lower] = Field(
@@ -158,9 +158,9 @@ class Training(Section):
 
 class Search(Section):
     block_mm: float | None = Field(
-        None, gt=0, description="Voxel size of the coarse pass that finds where to look; null: look everywhere."
+        None, gt=0, description="Voxel size of a coarse pass that says where to look, and for what; null: none."
     )
-    budget: float = Field(0.07, gt=0, le=0.5, description="Share of the budget that trains the coarse pass.")
+    budget: float = Field(0.15, gt=0, le=0.5, description="Share of the budget that trains the coarse pass.")
 
 
 class Settings(Section):
@@ -176,6 +176,11 @@ class Settings(Section):
 
     @property
     def input_channels(self) -> int:
+        """Each plane's channels, then the coarse pass's hint for each class."""
+        return self.image_channels + (len(self.data.classes) if self.search.block_mm else 0)
+
+    @property
+    def image_channels(self) -> int:
         return self.data.channels * (2 * self.planes.context + 1)
 
     @property

@@ -1,6 +1,6 @@
 """Draw batches of augmented slices. A batch depends only on its seed, so a run can resume exactly."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +8,11 @@ from scipy.spatial.transform import Rotation
 
 from mpunet_variants.cohort.store import Scan, Store, Summary
 from mpunet_variants.planes.elastic import draw_displacement
-from mpunet_variants.planes.sampling import NO_DISPLACEMENT, sample_classes, sample_image
+from mpunet_variants.planes.sampling import NO_DISPLACEMENT, sample_classes, sample_input
 from mpunet_variants.planes.views import plane_to_voxel, view_steps
-from mpunet_variants.settings.schema import Augmentation, Settings
+from mpunet_variants.settings.schema import Settings
 
-UNCHANGED = Augmentation(tilt_degrees=0, spin_degrees=0, zoom=0, intensity=0, elastic_probability=0)
+SCALED_BY_STRENGTH = ("tilt_degrees", "spin_degrees", "zoom", "intensity", "elastic_probability")
 REDRAWS_PER_SLOT = 10  # times the batch size; then any slice is accepted
 # A batch: (n, rows, columns, channels) pixels, and (n, rows, columns, classes) shares.
 Batch = tuple[np.ndarray, np.ndarray]
@@ -26,9 +26,19 @@ class _Pose:
 
 
 class Batches:
-    def __init__(self, store: Store, scans: Sequence[Summary], settings: Settings, *, augment: bool = True) -> None:
-        self._store, self._scans, self._settings = store, scans, settings
-        self._augmentation = settings.augmentation if augment else UNCHANGED
+    def __init__(
+        self,
+        store: Store,
+        scans: Sequence[Summary],
+        hints: Mapping[str, Summary],
+        settings: Settings,
+        strength: float = 1,
+    ) -> None:
+        """`hints` has the scout's answer for each scan's key, if there is a scout. `strength` scales the augmentation."""
+        self._store, self._scans, self._hints, self._settings = store, scans, hints, settings
+        full = settings.augmentation
+        weakened = {name: strength * getattr(full, name) for name in SCALED_BY_STRENGTH}
+        self._augmentation = full.model_copy(update=weakened | {"mirror": full.mirror and strength > 0})
         self._steps: dict[tuple[int, int], np.ndarray] = {}
         # For each class that occurs, its scans and its place among their values: rare classes get an equal turn.
         self._holders = [
@@ -46,9 +56,11 @@ class Batches:
 
     def _crops(self, rng: np.random.Generator, size: int, foreground: float) -> list[Batch]:
         crop, slices = self._settings.crop, []
-        for pose in self._poses(rng, size):
-            if self._holders and rng.random() < foreground:
-                holders = self._holders[rng.integers(len(self._holders))]
+        # Classes take turns, so that even a small batch shows as many as it can.
+        forced, first = int(foreground * size + rng.random()), int(rng.integers(2**30))
+        for slot, pose in enumerate(self._poses(rng, size)):
+            if self._holders and slot < forced:
+                holders = self._holders[(first + slot) % len(self._holders)]
                 number, value = holders[rng.integers(len(holders))]
                 points = self._scan(number).points[value]
                 # Also planes just beside a structure, where false positives are likeliest.
@@ -90,7 +102,7 @@ class Batches:
             views[rng.random(count) < 0.5] = 0
             degrees[views == 0, 1:], zoom[views == 0, 0] = 0, 1
         matrices = Rotation.from_rotvec(degrees, degrees=True).as_matrix() * zoom[:, None, :]
-        mirrored = augmentation.mirror & (rng.random(count) < 0.5)
+        mirrored = rng.random(count) < 0.5 * augmentation.mirror
         return [_Pose(*pose) for pose in zip(views.tolist(), matrices, mirrored.tolist(), strict=True)]
 
     def _posed_steps(self, number: int, scan: Scan, pose: _Pose) -> np.ndarray:
@@ -114,14 +126,16 @@ class Batches:
         matrix = plane_to_voxel(scan.image.grid, self._posed_steps(number, scan, pose), voxel, at)
         displacement, weight = NO_DISPLACEMENT, 1.0
         if rng.random() < augmentation.elastic_probability:
-            alpha, sigma = (rng.uniform(*sorted(r)) for r in (augmentation.elastic_alpha, augmentation.elastic_sigma))
+            alpha, sigma = (
+                rng.uniform(min(r), max(r)) for r in (augmentation.elastic_alpha, augmentation.elastic_sigma)
+            )
             displacement, weight = draw_displacement((crop, crop), alpha, sigma, rng), augmentation.elastic_weight
         lookup, shape = scan.labels.lookup(data.classes, data.ignore_label), (crop, crop, data.class_count)
         shares = sample_classes(scan.labels.indices, lookup, matrix, shape, displacement, linear=planes.linear)
-        matrix[:, 3] -= planes.context * matrix[:, 0]
-        slab = (2 * planes.context + 1, crop, crop)
-        pixels = sample_image(scan.image, matrix, slab, displacement, compress_above=planes.compress_above)
+        hints = self._store.scan(self._hints[self._scans[number].key]).image if self._hints else None
+        pixels = sample_input(scan.image, hints, planes, matrix, (1, crop, crop), displacement)[0]
+        intensities = pixels[: settings.image_channels].reshape(-1, data.channels, crop, crop)
         gain, offset = rng.standard_normal((2, data.channels, 1, 1), np.float32) * augmentation.intensity
-        pixels *= np.exp(gain)
-        pixels += offset
-        return np.moveaxis(pixels.reshape(-1, crop, crop), 0, -1), shares * np.float32(weight)
+        intensities *= np.exp(gain)
+        intensities += offset
+        return np.moveaxis(pixels, 0, -1), shares * np.float32(weight)

@@ -95,7 +95,8 @@ def _activation(graph: _Graph, layer: Any, x: str) -> str:
 
 
 def _conv(graph: _Graph, layer: Any, x: str) -> str:
-    _require(layer.padding == "same" and layer.dilation_rate == (1, 1) and layer.groups == 1, layer)
+    _require(layer.padding == "same" or layer.kernel_size == (1, 1), layer)
+    _require(layer.dilation_rate == (1, 1) and layer.groups == 1, layer)
     # Sides are multiples of the stride, so "same" pads by a fixed amount, the odd pixel at the end.
     total = np.maximum(np.subtract(layer.kernel_size, layer.strides), 0)
     pads = [*(total // 2).tolist(), *(total - total // 2).tolist()]

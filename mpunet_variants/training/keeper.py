@@ -53,6 +53,8 @@ class Keeper:
     def signals_deferred(self) -> Iterator[None]:
         """Hold Ctrl-C and SIGTERM back until the next `tick`. A second Ctrl-C stops at once."""
 
+        first = 0.0
+
         def note(number: int, _: FrameType | None) -> None:
             nonlocal first
             first = first or time.monotonic()
@@ -60,7 +62,6 @@ class Keeper:
                 raise KeyboardInterrupt
             self._signal = number
 
-        first = 0.0
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         earlier = {number: signal.signal(number, note) for number in numbers}
         try:

@@ -70,10 +70,9 @@ class Loop:
                 if not self._step(batch):
                     continue
                 now = time.monotonic()
-                if state.step > 2:  # the first steps build the graph
+                if state.step > 1:  # the first step builds the graph
                     state.step_seconds += now - began
-                usual = state.step_seconds / (state.step - 2) if state.step > 2 else 1e-3
-                state.fraction = self.budget.advanced(state, usual if state.step <= 2 else max(1e-4, now - previous))
+                state.fraction = self.budget.advanced(state, max(1e-4, now - previous))
                 previous = now
                 if len(state.epoch_losses) * state.batch_size >= self.trainer.settings.training.epoch_slices:
                     self.end_epoch()
@@ -134,7 +133,8 @@ class Loop:
         training, state = self.trainer.settings.training, self.state
         if not self.validation:
             return None
-        plateau, counts = training.schedule == "plateau", []
+        plateau = training.schedule == "plateau"
+        counts: list[np.ndarray] = []
         for index in range(math.ceil(training.validation_slices / state.batch_size)):
             if counts and self.budget.deadline and time.monotonic() > self.budget.deadline():
                 break

@@ -11,13 +11,13 @@ from mpunet_variants.networks.registry import network_settings
 from mpunet_variants.planes.views import fast_views, paper_views
 from mpunet_variants.settings.config_file import overridden
 from mpunet_variants.settings.schema import Data, Network, Settings
+from mpunet_variants.volumes.volume import IGNORED
 
 THICK_RATIO = 3  # slices this many pixels apart show little in any other plane
 SMALL_SIDE = 96  # pixels; up to here a crop sees much of the scan, and a view costs next to nothing
 SEARCH_FROM_PIXELS = 2e6  # in one view; below this a dense pass takes under a second
 SEARCH_BELOW_SHARE = 0.15  # of foreground; above this the region is most of the scan
 BLOCK_PIXELS = 4
-COARSE_IGNORED = 2  # the label value, in the scout's data, of blocks that nobody labelled
 
 PAPER_AUGMENTATION = {
     "tilt_degrees": 5.73,  # noise of 0.1 on a unit normal
@@ -98,16 +98,16 @@ def _fast(
         "pixel_mm": _tidy(pixel_mm),
         "step_mm": _tidy(step_mm),
         "context": 1 if thick else 3,
-        "crop": int(np.clip(8 * round(side / 8), 16, 40)) if small else 96,
+        "crop": int(np.clip(8 * round(side / 8), 16, 40)) if small else 48,
         "stored_slices": thick,
     }
     foreground = np.median([_foreground_share(scan, data) for scan in scans])
     searched = extent.prod() / (pixel_mm**2 * step_mm) > SEARCH_FROM_PIXELS and foreground < SEARCH_BELOW_SHARE
     return {
         "planes": planes,
-        "network": Network(stem=2, width=32, max_width=96, levels=3) if small else Network(stem=2, width=24),
+        "network": Network(stem=2, width=32, max_width=96, levels=3) if small else Network(stem=2, width=24, levels=3),
         "augmentation": {"mirror": not has_sided_class(scans, list(data.classes))},
-        "training": {"minutes": 10 if small else 30, "batch_size": 8 if small else 4},
+        "training": {"minutes": 10 if small else 30},
         "search": {"block_mm": _tidy(BLOCK_PIXELS * pixel_mm) if searched else None},
     }
 
@@ -131,14 +131,18 @@ def has_sided_class(scans: list[Summary], classes: list[int]) -> bool:
 
 
 def scout_settings(settings: Settings) -> Settings:
-    """The coarse pass is the same pipeline, with a small U, one view and one class: any foreground."""
+    """The coarse pass is the same pipeline, with a small U, one view and no search of its own."""
     block_mm, planes = settings.search.block_mm, settings.planes
     assert block_mm
     return Settings.model_validate(
         {
             "seed": settings.seed,
-            "data": {"channels": settings.data.channels, "classes": {1: "foreground"}, "ignore_label": COARSE_IGNORED},
-            "network": {"width": 16, "max_width": 32, "levels": 3, "stem": 2},
+            "data": {
+                "channels": settings.data.channels,
+                "classes": dict(enumerate(settings.data.classes.values(), 1)),
+                "ignore_label": IGNORED,
+            },
+            "network": {"width": 16, "max_width": 48, "levels": 3, "stem": 2},
             "planes": {
                 "views": planes.views[:1],
                 "pixel_mm": block_mm,
@@ -148,7 +152,7 @@ def scout_settings(settings: Settings) -> Settings:
                 "stored_slices": planes.stored_slices,
             },
             "augmentation": {"mirror": settings.augmentation.mirror},
-            "training": {"foreground": 0.6, "batch_size": 8},
+            "training": {"foreground": 0.6, "learning_rate": 0.008},
         }
     )
 

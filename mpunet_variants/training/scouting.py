@@ -1,5 +1,6 @@
 """The scout's training data, and margins around its findings that lose nothing."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -7,12 +8,11 @@ from scipy import ndimage
 
 from mpunet_variants.cohort.store import Store, Summary, summarise
 from mpunet_variants.inference.runtime import Runtime
-from mpunet_variants.inference.search import PAYING_SHARE, Margins, coarse_image, foreground_map
+from mpunet_variants.inference.search import PAYING_SHARE, Margins, coarse_image, scout_hints
 from mpunet_variants.planes.region import block_shape
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.files import digest_text
-from mpunet_variants.training.plan import COARSE_IGNORED
-from mpunet_variants.volumes.volume import IGNORED, LabelMap
+from mpunet_variants.volumes.volume import IGNORED, Image, LabelMap
 
 CANDIDATES = [Margins(threshold=t, blocks=b) for t, b in product((0.2, 0.05, 0.01), (1, 2, 3))]
 COVERED_SHARE = 0.998  # of each class in each scan: at most 0.001 of Dice, even before the region grows
@@ -20,7 +20,7 @@ SPECK_VOXELS = 8  # a separate piece smaller than this is a slip of the brush
 
 
 def coarse_summary(store: Store, summary: Summary, settings: Settings) -> Summary:
-    """Store a scan's block means, labelled 1 where a block holds any foreground."""
+    """Store a scan's block means, labelled with the commonest foreground class in each block, however little."""
     data, block_mm = settings.data, settings.search.block_mm
     assert block_mm
     key = f"{summary.key}-{digest_text(block_mm, list(data.classes), data.ignore_label)[:8]}"
@@ -29,11 +29,25 @@ def coarse_summary(store: Store, summary: Summary, settings: Settings) -> Summar
     image = coarse_image(store.scan(summary).image, block_mm)
     blocks, classes = _labelled_blocks(store, summary, settings)
     marks = np.zeros(image.grid.shape, np.uint8)
-    marks.flat[blocks[classes == IGNORED]] = COARSE_IGNORED
-    marks.flat[blocks[classes != IGNORED]] = 1
+    pairs, counts = np.unique(blocks * 256 + classes, return_counts=True)
+    blocks, classes = np.divmod(pairs[np.argsort(-counts * (pairs % 256 != IGNORED), kind="stable")], 256)
+    blocks, commonest = np.unique(blocks, return_index=True)
+    marks.flat[blocks] = classes[commonest]
     coarse, scan = summarise(key, image, LabelMap.from_array(marks, image.grid), oriented=summary.oriented)
     store.put(coarse, scan)
     return coarse
+
+
+def hint_summary(store: Store, coarse: Summary, scout: Runtime, scout_digest: str) -> Summary:
+    """Store what the scout makes of a coarse scan."""
+    key = f"{coarse.key}-{scout_digest}"
+    if stored := store.summary(key):
+        return stored
+    scan = store.scan(coarse)
+    hints = scout_hints(scout, scan.image)
+    summary = coarse.model_copy(update={"key": key, "scaling": hints.scaling.tolist()})
+    store.put(summary, replace(scan, image=hints))
+    return summary
 
 
 def _labelled_blocks(store: Store, summary: Summary, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
@@ -48,17 +62,16 @@ def _labelled_blocks(store: Store, summary: Summary, settings: Settings) -> tupl
     return np.ravel_multi_index(blocks, labels.grid.coarsened(block).shape), classes[classes > 0]
 
 
-def safe_shares(scout: Runtime, store: Store, summary: Summary, settings: Settings) -> np.ndarray:
+def safe_shares(hints: Image, store: Store, summary: Summary, settings: Settings) -> np.ndarray:
     """For each candidate, the share of the scan that it searches; infinite if it misses a structure."""
-    found = foreground_map(scout, store.scan(coarse_summary(store, summary, settings)).image)
     blocks, classes = _labelled_blocks(store, summary, settings)
     blocks, classes = blocks[classes != IGNORED], classes[classes != IGNORED]
-    occupied = np.zeros(found.shape, bool)
+    occupied = np.zeros(hints.grid.shape, bool)
     occupied.flat[blocks] = True
     pieces = ndimage.label(occupied, np.ones((3, 3, 3)))[0].flat[blocks]
     shares = []
     for margins in CANDIDATES:
-        mask = margins.mask(found)
+        mask = margins.mask(hints)
         inside = mask.flat[blocks]
         covered = np.bincount(classes, inside) >= COVERED_SHARE * np.bincount(classes)
         touched = (np.bincount(pieces, inside) > 0) | (np.bincount(pieces) < SPECK_VOXELS)

@@ -9,15 +9,15 @@ import numpy as np
 
 from mpunet_variants.cohort.store import Store, Summary
 from mpunet_variants.inference.fusion_fit import choose_fusions
-from mpunet_variants.inference.model_file import NETWORK, SCOUT
+from mpunet_variants.inference.model_file import NETWORK, SCOUT, SCOUT_WEIGHTS, WEIGHTS, packed
 from mpunet_variants.inference.runtime import Runtime
-from mpunet_variants.inference.search import foreground_map
 from mpunet_variants.inference.votes import Votes, collect_votes
 from mpunet_variants.networks.assembly import set_head_bias
 from mpunet_variants.networks.backend import ON_GPU
 from mpunet_variants.planes.region import Region, block_shape
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.console import progress, say
+from mpunet_variants.support.files import digest_text
 from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.training.batches import Batches
 from mpunet_variants.training.checkpoint import Progress
@@ -25,16 +25,19 @@ from mpunet_variants.training.export import to_onnx
 from mpunet_variants.training.keeper import Keeper
 from mpunet_variants.training.loop import Budget, Loop, non_finite
 from mpunet_variants.training.plan import scout_settings
-from mpunet_variants.training.scouting import choose_margins, coarse_summary, safe_shares
+from mpunet_variants.training.scouting import choose_margins, coarse_summary, hint_summary, safe_shares
 from mpunet_variants.training.trainer import Trainer
+from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.volume import Image
 
 EXIT_SECONDS = 3.0  # writing the model and the plot, and Python's exit
 FUSION_SECONDS = 1.5
 VALIDATION_SHARE = 0.04  # of a time budget; further validation scans are then left out
 PREDICTION_COST = 0.25  # of a training step's time, per pixel
 SEARCHED_PIXELS = 0.3  # about the share of a view that boxes cover after a search
-SCOUT_STEP_RATIO = 5  # a scout's step is about this many times quicker
+SCOUT_STEP_RATIO = 2  # a scout's step is about this many times quicker
 MARGIN_SCANS = 8  # validation scans, topped up with training scans
+LAST_STRENGTH = 0.4  # of the augmentation: the network ends on slices like those that it will be given
 VOTES_BYTES = 96 * 2**20
 
 
@@ -47,34 +50,39 @@ class Stages:
     keeper: Keeper
     after_epoch: Callable[[Progress], None]
 
-    def run(self) -> tuple[Trainer, dict[str, bytes]]:
-        """Continue from the keeper's state. Return the trained network, and the graphs for the model file."""
+    def run(self) -> tuple[int, dict[str, bytes]]:
+        """Continue from the keeper's state. Return the number of parameters, and the model file's networks."""
         state = self.keeper.state
         if state.stage == "scout":
             self._train_scout()
             state.stage = "margins"
+        hints = self._hints
         if state.stage == "margins":
             self._set_margins()
             state.stage = "main"
         trainer, state.main = self._trainer(self.settings, self.training, state.main)
-        slices = Batches(self.store, self.validation, self.settings, augment=False)
+        slices = Batches(self.store, self.validation, hints, self.settings, strength=0)
         loop = self._loop(trainer, state.main, Budget(state.steps, self._deadline(state.main)), slices)
         last_phase = self.settings.training.last_phase * (self.settings.training.schedule == "linear")
         if state.stage == "main":
-            loop.run("Training", Batches(self.store, self.training, self.settings), until=1 - last_phase)
+            loop.run("Training", Batches(self.store, self.training, hints, self.settings), until=1 - last_phase)
             loop.end_epoch()
             if best := self.keeper.arrays.pop("best", None):
                 trainer.network.set_weights(best)
             state.stage = "validation"
         if state.stage == "validation":
-            self._fit_fusion(Runtime(self._graph(trainer, state.main), self.settings))
+            self._fit_fusion(Runtime(self._exported(trainer, state.main)[0], self.settings))
             state.stage = "last"
         if last_phase:
             loop.validation = None  # its scans are now trained on
-            loop.run("Last phase", Batches(self.store, self.training + self.validation, self.settings))
+            loop.run(
+                "Last phase", Batches(self.store, self.training + self.validation, hints, self.settings, LAST_STRENGTH)
+            )
             loop.end_epoch()
-        graphs = {NETWORK: self._graph(trainer, state.main)}
-        return trainer, graphs | ({SCOUT: self.keeper.arrays["scout"][0].tobytes()} if state.margins else {})
+        networks = dict(zip((NETWORK, WEIGHTS), self._exported(trainer, state.main), strict=True))
+        for name, content in zip((SCOUT, SCOUT_WEIGHTS), self.keeper.arrays.get("scout", ()), strict=False):
+            networks[name] = content.tobytes()
+        return trainer.network.count_params(), networks
 
     def _trainer(self, settings: Settings, scans: list[Summary], state: Progress | None) -> tuple[Trainer, Progress]:
         trainer = Trainer(settings, mixed_precision=self.keeper.state.mixed_precision)
@@ -100,9 +108,9 @@ class Stages:
 
         return Loop(trainer, state, self.keeper.arrays, budget, slices, self.keeper.tick, after_epoch)
 
-    def _graph(self, trainer: Trainer, state: Progress) -> bytes:
-        _finite(trainer.network.get_weights(), state)
-        return to_onnx(trainer.network)
+    def _exported(self, trainer: Trainer, state: Progress) -> tuple[bytes, bytes]:
+        weights = _finite(trainer.network.get_weights(), state)
+        return to_onnx(trainer.network), packed(weights)
 
     def _train_scout(self) -> None:
         state, share = self.keeper.state, self.settings.search.budget
@@ -116,15 +124,29 @@ class Stages:
             budget = Budget(deadline=lambda: end)
         else:
             budget = Budget(steps=round(share * SCOUT_STEP_RATIO * (state.steps or 10_000)) or 1)
-        self._loop(trainer, state.scout, budget, None).run("Coarse pass", Batches(self.store, scans, settings))
-        self.keeper.arrays["scout"] = [np.frombuffer(self._graph(trainer, state.scout), np.uint8)]
+        self._loop(trainer, state.scout, budget, None).run("Coarse pass", Batches(self.store, scans, {}, settings))
+        self.keeper.arrays["scout"] = [np.frombuffer(part, np.uint8) for part in self._exported(trainer, state.scout)]
 
     def _coarse(self, scan: Summary) -> Summary:
         return coarse_summary(self.store, scan, self.settings)
 
     @cached_property
-    def _scout(self) -> Runtime:
-        return Runtime(self.keeper.arrays["scout"][0].tobytes(), scout_settings(self.settings))
+    def _hints(self) -> dict[str, Summary]:
+        """The trained scout's answer for each scan, by the scan's key."""
+        if "scout" not in self.keeper.arrays:
+            return {}
+        graph = self.keeper.arrays["scout"][0].tobytes()
+        scout, digest, hints = Runtime(graph, scout_settings(self.settings)), digest_text(graph)[:16], {}
+        scans = self.training + self.validation
+        with progress("Applying the coarse pass") as update:
+            for done, scan in enumerate(scans, 1):
+                hints[scan.key] = hint_summary(self.store, self._coarse(scan), scout, digest)
+                update(done / len(scans), "")
+                self.keeper.tick()
+        return hints
+
+    def _hint(self, scan: Summary) -> Image | None:
+        return self.store.scan(self._hints[scan.key]).image if self._hints else None
 
     def _set_margins(self) -> None:
         if not self.settings.search.block_mm:
@@ -132,7 +154,7 @@ class Stages:
         shares, allowed = [], self._allowance() / 2
         for scan in (self.validation + self.training)[: max(MARGIN_SCANS, len(self.validation))]:
             began = time.monotonic()
-            shares.append(safe_shares(self._scout, self.store, scan, self.settings))
+            shares.append(safe_shares(self.store.scan(self._hints[scan.key]).image, self.store, scan, self.settings))
             self.keeper.tick()
             if (allowed := allowed - (time.monotonic() - began)) < 0 and len(shares) > 1:
                 break
@@ -157,7 +179,7 @@ class Stages:
         def deadline() -> float:
             if state.stage == "last":
                 return end - EXIT_SECONDS
-            per_crop = PREDICTION_COST * main.step_seconds / max(1, main.step - 2) / main.batch_size
+            per_crop = PREDICTION_COST * main.step_seconds / max(1, main.step - 1) / main.batch_size
             validation = max(first * per_crop, min(every * per_crop, self._allowance())) + FUSION_SECONDS
             return end - EXIT_SECONDS - min(validation, 30 * (state.minutes or 0))  # steps keep half the budget
 
@@ -172,8 +194,9 @@ class Stages:
                     break
                 began, scan = time.monotonic(), self.store.scan(self.validation[done])
                 truth = scan.labels.lookup(data.classes, data.ignore_label)[scan.labels.indices]
-                region = self._region(self.validation[done])
-                stored += collect_votes(runtime, scan.image, truth, region, VOTES_BYTES // len(self.validation))
+                hints = self._hint(self.validation[done])
+                region = self._region(scan.image.grid, hints)
+                stored += collect_votes(runtime, scan.image, hints, truth, region, VOTES_BYTES // len(self.validation))
                 state.validation_seconds += time.monotonic() - began
                 update((done + 1) / len(self.validation), "")
                 self.keeper.tick()
@@ -181,12 +204,11 @@ class Stages:
         state.fusions, state.validation = choose_fusions(votes, thick_slices=self.settings.planes.stored_slices)
         del self.keeper.arrays["votes"]
 
-    def _region(self, scan: Summary) -> Region:
-        margins, block_mm, grid = self.keeper.state.margins, self.settings.search.block_mm, scan.grid
-        if not (margins and block_mm):
+    def _region(self, grid: Grid, hints: Image | None) -> Region:
+        margins, block_mm = self.keeper.state.margins, self.settings.search.block_mm
+        if not (margins and block_mm and hints):
             return Region.whole(grid)
-        found = foreground_map(self._scout, self.store.scan(self._coarse(scan)).image)
-        return Region.from_mask(grid, block_shape(grid, block_mm), margins.mask(found))
+        return Region.from_mask(grid, block_shape(grid, block_mm), margins.mask(hints))
 
 
 def _finite(arrays: list[np.ndarray], state: Progress) -> list[np.ndarray]:

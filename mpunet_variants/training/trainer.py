@@ -1,7 +1,5 @@
 """One network and its optimiser."""
 
-from typing import Any
-
 import numpy as np
 
 from mpunet_variants.errors import MpvError
@@ -73,10 +71,9 @@ class Trainer:
         """Lower `size` by 2 until a step fits in memory: on a CPU, running out kills the process."""
         free_bytes = free_bytes or free_memory()
         crop = self.settings.crop
-        sized: Any = keras.models.clone_model(
-            self.network, keras.Input((crop, crop, self.settings.input_channels)), clone_function=lambda layer: layer
-        )
-        values = sum(np.prod(node.outputs[0].shape[1:]) for nodes in sized._nodes_by_depth.values() for node in nodes)
+        every_layer = keras.Model(self.network.input, [layer.output for layer in self.network.operations])
+        outputs = every_layer.compute_output_spec(keras.KerasTensor((1, crop, crop, self.settings.input_channels)))
+        values = sum(np.prod([side or 1 for side in output.shape]) for output in keras.tree.flatten(outputs))
         while 4 * (ACTIVATION_COPIES * values * size + WEIGHT_COPIES * self.network.count_params()) > free_bytes:
             size = smaller_batch(size)
         return size

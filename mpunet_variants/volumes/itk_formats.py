@@ -17,6 +17,8 @@ IMAGE_IO = {".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO", ".mha": "MetaImageIO
 # Positions are rounded decimal strings; a missing slice is off by half a step or more.
 SLICE_TOLERANCE_STEPS = 0.1
 IMAGE_TYPE = "0008|0008"
+# The classes of directories, presentation states, raw data, reports, documents and radiotherapy objects.
+NO_IMAGE = re.compile(rb"1\.2\.840\.10008\.(1\.3\.10|5\.1\.4\.1\.1\.(11|66|88|104|481)(?!\d))")
 
 sitk.ProcessObject.SetGlobalWarningDisplay(False)
 
@@ -45,9 +47,14 @@ def open_itk(path: Path, suffix: str) -> Source:
 
 def open_dicom_series(folder: Path) -> Source:
     series = sitk.ImageSeriesReader.GetGDCMSeriesIDs(str(folder))
+    if not series:
+        raise MpvError("holds no readable DICOM image: its files are damaged, or are no images. Copy them again.")
     if len(series) != 1:
         raise MpvError(f"holds {len(series)} DICOM series, but one was expected. Give each series its own folder.")
     files = [Path(name) for name in sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder), series[0])]
+    for other in sorted(set(folder.iterdir()) - set(files)):
+        if _is_lost_slice(other):  # the series would just be shorter
+            raise MpvError(f"has a truncated or damaged DICOM file, {other.name}. Copy it again, or remove it.")
     if len(files) == 1:
         return open_itk(files[0], ".dcm")
     readers = [_header(file, "GDCMImageIO") for file in files]
@@ -72,6 +79,14 @@ def open_dicom_series(folder: Path) -> Source:
         return np.concatenate([_voxels(readers[index], (*side, 1)).T for index in order], axis=1).T
 
     return Source(tuple(files), Grid((*side, len(files)), affine), readers[0].GetNumberOfComponents(), True, load)
+
+
+def _is_lost_slice(path: Path) -> bool:
+    if path.name.startswith(".") or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(1024)
+    return (not start or start[128:132] == b"DICM" or path.suffix.lower() == ".dcm") and not NO_IMAGE.search(start)
 
 
 def _header(path: Path, image_io: str) -> Any:

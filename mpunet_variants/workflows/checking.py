@@ -79,7 +79,10 @@ def describe(cohort: Cohort, classes: dict[int, str], picture: Path | None, stor
         "Grids, along the axes nearest to right, anterior and superior:",
         ["", "lowest", "median", "highest"],
         [
-            [name, *(" x ".join(f"{n:.4g}" for n in row) for row in np.percentile(values, [0, 50, 100], axis=0))]
+            [
+                name,
+                *(" x ".join(f"{n:.4g}" for n in row) for row in np.percentile(np.array(values), [0, 50, 100], axis=0)),
+            ]
             for name, values in [("shape", [s.shape for s in scans]), ("spacing, mm", [s.grid.spacing for s in scans])]
         ],
     )

@@ -17,9 +17,10 @@ from mpunet_variants.workflows.training import train
 
 MARKER = ".mpv-demo"
 TRAINING_PHANTOMS = 8
+STEPS = 1000
 
 
-def demo(folder: PathLike = "mpv-demo", *, minutes: float = 1) -> float:
+def demo(folder: PathLike = "mpv-demo", *, steps: int = STEPS) -> float:
     """Make phantoms, train on them, predict an unseen one, and return its mean Dice."""
     folder = Path(folder)
     if folder.is_dir() and any(folder.iterdir()) and not (folder / MARKER).exists():
@@ -29,7 +30,7 @@ def demo(folder: PathLike = "mpv-demo", *, minutes: float = 1) -> float:
     write_phantoms(folder / "data", range(TRAINING_PHANTOMS))
     write_phantoms(folder / "unseen", range(TRAINING_PHANTOMS, TRAINING_PHANTOMS + 1))
     init_project(folder / "project", folder / "data", settings={"classes": CLASSES}, overwrite=True)
-    train(folder / "project", minutes=minutes, restart=True)
+    train(folder / "project", steps=steps, restart=True)
     [path] = predict(folder / "project", folder / "unseen/images", folder / "predictions", overwrite=True).values()
 
     image = read_image(open_scan(folder / "unseen/images" / path.name))

@@ -25,7 +25,9 @@ def info(model: PathLike) -> Manifest:
         "Classes": ", ".join(f"{value} {name}" for value, name in settings.data.classes.items()),
         "Views": f"{len(planes.views)}: " + " ".join(f"({x:.2f}, {y:.2f}, {z:.2f})" for x, y, z in planes.views),
         "Planes": f"{planes.pixel_mm:.3g} mm pixels, {planes.step_mm:.3g} mm apart, {planes.context} neighbours a side",
-        "Search": "a coarse pass finds the region" if manifest.scout else "none; whole scans are predicted",
+        "Search": "a coarse pass finds the region"
+        if manifest.scout and manifest.scout.margins
+        else "none; whole scans are predicted",
         "Trained on": f"{seen.scans} scans; spacing {span(seen.spacing_mm)}; field of view {span(seen.extent_mm)}",
         "Training": f"{effort.steps} steps in {effort.seconds / 60:.1f} minutes on {effort.device}",
     }

@@ -55,7 +55,8 @@ def train(
     with locked(folder):
         store = Project(folder).store
         summaries = survey(cases, settings.data, store)
-        store.keep_only({summary.key for summary in summaries.values()})
+        resuming = (folder / CHECKPOINT).exists() and not restart
+        store.keep_only({summary.key for summary in summaries.values()}, with_derived=resuming)
         job = Job(folder, settings, without_tests(cases), summaries, store)
         if restart:
             (folder / CHECKPOINT).unlink(missing_ok=True)
@@ -126,7 +127,7 @@ class Job:
         keeper = Keeper(self.folder / CHECKPOINT, state, arrays, started)
         with keeper.signals_deferred():
             keeper.save()  # from here on, `mpv train` continues this run rather than finding an older model
-            trainer, graphs = Stages(
+            parameters, networks = Stages(
                 settings,
                 self.store,
                 self.scans[TRAIN],
@@ -139,20 +140,21 @@ class Job:
             manifest = Manifest(
                 settings=settings,
                 fusions=state.fusions,
-                scout=state.margins and Scout(settings=scout_settings(settings), margins=state.margins),
+                scout=Scout(settings=scout_settings(settings), margins=state.margins) if state.scout else None,
                 seen=self._seen(),
                 validation=state.validation,
                 effort=Effort(
+                    budget=(state.minutes, state.steps),
                     steps=state.main.step,
                     seconds=keeper.seconds,
                     waiting_seconds=state.main.waiting_seconds,
-                    parameters=trainer.network.count_params(),
+                    parameters=parameters,
                     device=device,
                     settings_digest=self.settings_digest,
                     data_digest=self.data_digest,
                 ),
             )
-            write_model(self.folder / MODEL_NAME, manifest, graphs, trainer.network.get_weights())
+            write_model(self.folder / MODEL_NAME, manifest, networks)
             (self.folder / CHECKPOINT).unlink()
         if state.minutes and keeper.seconds > 60 * state.minutes + 1:
             warn(

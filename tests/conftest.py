@@ -1,0 +1,49 @@
+import os
+import shutil
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run in two processes
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import mpunet_variants as mpv
+from helpers import TINY, write_blobs
+
+settings.register_profile(
+    "quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("MPV_TEST_DATA"):
+        pytest.skip("MPV_TEST_DATA names no data folder")
+    return Path(os.environ["MPV_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def blobs(tmp_path_factory):
+    """A small data folder that no test may change."""
+    return write_blobs(tmp_path_factory.mktemp("blobs"), range(5))
+
+
+@pytest.fixture
+def data(blobs, tmp_path):
+    return Path(shutil.copytree(blobs, tmp_path / "data"))
+
+
+@pytest.fixture(scope="session")
+def unseen(tmp_path_factory):
+    return write_blobs(tmp_path_factory.mktemp("unseen"), range(50, 53))
+
+
+@pytest.fixture(scope="session")
+def trained(blobs, tmp_path_factory):
+    """A project that has learnt the blobs."""
+    project = tmp_path_factory.mktemp("trained")
+    mpv.init_project(project, blobs, views=4, settings=TINY | {"classes.5": "ball"})
+    mpv.train(project, steps=200)
+    return project
