@@ -138,7 +138,8 @@ def test_an_ambiguous_subject_table_is_refused(content, message, data):
 @pytest.mark.parametrize(
     "pair",
     ["9014797_00m 9014797_72m", "p1_L p1_R", "Image_01L Image_01R", "a-left-V00 a-right-V01", "s3_baseline s3_fu2",
-     "sub-01_ses-1_T1w sub-01_ses-2_T1w", "9001_visit1_dess 9001_visit2_dess", "k7_pre k7_post", "P01_20190304 P01_20210506"],
+     "sub-01_ses-1_T1w sub-01_ses-2_T1w", "9001_visit1_dess 9001_visit2_dess",
+     "k7_pre k7_post", "P01_20190304 P01_20210506"],
 )  # fmt: skip
 def test_visits_and_sides_are_one_subject(pair):
     assert len(set(guess_subjects(pair.split()))) == 1

@@ -47,7 +47,7 @@ def test_averaging_is_kept_where_the_fit_is_no_better():
 
 
 def test_views_across_thick_slices_are_dropped_unless_they_help():
-    fusions, scores = choose_fusions([votes(0, skill=(6, 0, 0))], thick_slices=True)
+    fusions, scores = choose_fusions([votes(0, skill=(6, 0, 0))], least_gain=0.005, thick_slices=True)
     assert [fusion.used_views for fusion in fusions] == [[0]] * 3
     assert np.mean(scores.fusion) >= np.mean(scores.views[0]) > np.mean(scores.average)
 

@@ -26,6 +26,8 @@ from helpers import (
 )
 from mpunet_variants import MpvError, MpvWarning
 from mpunet_variants.inference import model_file
+from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.volume import Image
 from test_cohort import without_orientation
 from test_reading import ORDERS
 
@@ -50,9 +52,15 @@ def test_all_48_axis_orders_give_the_same_labels(trained, unseen, tmp_path):
     assert len({np.asarray(nib.as_closest_canonical(nib.load(path)).dataobj).tobytes() for path in paths}) == 1
 
 
-@pytest.mark.filterwarnings("ignore:.*far from")
-def test_one_real_brain_in_48_axis_orders_gives_the_same_labels(trained, real_data, tmp_path):
-    paths = mpv.predict(trained, real_data / "headers/niftispace", tmp_path, views=2).values()
+def test_one_real_brain_in_48_axis_orders_gives_the_same_labels(real_data, tmp_path):
+    brain = nib.load(real_data / "headers/niftispace/RAS.nii.gz")
+    voxels = np.asarray(brain.dataobj)
+    for name, shifted in {"a": voxels[1:], "b": voxels[:-1]}.items():
+        save(tmp_path / f"images/{name}.nii", shifted, brain.affine)
+        save(tmp_path / f"labels/{name}.nii", (shifted > np.percentile(voxels, 80)).astype(np.uint8), brain.affine)
+    mpv.init_project(tmp_path / "p", tmp_path, settings=TINY | {"stem": 2, "views": [[1, 0, 0], [1, 2, 3]], "step_mm": 9})
+    model = mpv.train(tmp_path / "p", steps=40)
+    paths = mpv.predict(model, real_data / "headers/niftispace", tmp_path / "out").values()
     results = [np.asarray(nib.as_closest_canonical(nib.load(path)).dataobj) for path in paths]
     assert (len(results), len({result.tobytes() for result in results}), results[0].any()) == (48, 1, True)
 
@@ -68,9 +76,6 @@ def test_a_steep_sheared_finer_and_larger_scan_is_segmented_with_a_warning(train
 @pytest.mark.filterwarnings("ignore:.*far from")
 def test_two_knees_are_both_segmented_in_pieces_as_in_one(trained):
     image, labels, affine = blob_scan(9)
-    from mpunet_variants.volumes.grid import Grid
-    from mpunet_variants.volumes.volume import Image
-
     both = Image.from_array(np.tile(image, (3, 1, 1)), Grid((66, 24, 20), affine))
     segmenter = mpv.Segmenter(trained)
     whole = segmenter.segment(both)
@@ -173,8 +178,8 @@ def test_channels_empty_labels_and_an_ignore_label_are_trained_and_predicted(dat
     image, labels, affine = blob_scan(7)
     save(data / "images/empty.nii", two_channels(np.where(labels, 100, image)), affine)
     save(data / "labels/empty.nii", labels * 0, affine)
-    mpv.init_project(tmp_path / "p", data, views=1, settings=TINY | {"ignore_label": 9})
-    mpv.train(tmp_path / "p", steps=200)
+    mpv.init_project(tmp_path / "p", data, views=3, settings=TINY | {"ignore_label": 9})
+    mpv.train(tmp_path / "p", steps=300)
     assert min(mpv.info(tmp_path / "p").validation.fusion) > 0.85
     scan = nib.load(unseen / "images/case_50.nii.gz")
     both = two_channels(np.asarray(scan.dataobj))

@@ -28,7 +28,7 @@ def rod_and_speck(seed):
 @pytest.fixture(scope="module")
 def segmenter(tmp_path_factory):
     folder = write_blobs(tmp_path_factory.mktemp("rods"), range(6), rod_and_speck)
-    mpv.init_project(folder / "p", folder, views=2, settings=TINY | {"block_mm": 3, "budget": 0.2})
+    mpv.init_project(folder / "p", folder, views=2, settings=TINY | {"block_mm": 3, "budget": 0.5})
     return mpv.Segmenter(mpv.train(folder / "p", steps=250))
 
 

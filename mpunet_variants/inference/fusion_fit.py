@@ -12,8 +12,8 @@ from mpunet_variants.inference.votes import Votes
 FIT_VALUES = 400_000  # rows x views x classes: ample for a few weights a class
 START_SHARPNESS = 8  # the sum of a class's weights at the start: averaging's labels, with a sure softmax
 PULL = 1e-4  # towards the start, which holds classes that validation hardly shows
-# Across thick slices, a gain smaller than this on a few scans is likelier chance than real.
-THICK_SLICE_GAIN = 0.005
+# Towards equal weights for a class's views. They are so alike that a free fit cancels one against another.
+EVEN_PULL = 1e-2
 
 
 def fit_fusion(votes: Votes, views: int) -> Fusion:
@@ -35,14 +35,21 @@ def fit_fusion(votes: Votes, views: int) -> Fusion:
         fused[true] -= 1
         error = (fused * weights).astype(np.float32)
         gradient = np.append(np.einsum("cvn,cn->cv", p, error), error.sum(axis=1))
-        return entropy + PULL * np.sum((x - start) ** 2), gradient + 2 * PULL * (x - start)
+        by_class = x[:-classes].reshape(classes, views)
+        uneven = np.append(by_class - by_class.mean(axis=1, keepdims=True), np.zeros(classes))
+        pull = PULL * (x - start) + EVEN_PULL * uneven
+        return entropy + pull @ (x - start), gradient + 2 * pull
 
-    x = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 40, "ftol": 1e-5}).x
+    bounds = [(0, None)] * (classes * views) + [(None, None)] * classes
+    x = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 40, "ftol": 1e-5}).x
     return Fusion(weights=x[:-classes].reshape(classes, views).T.tolist(), bias=x[-classes:].tolist(), fitted=True)
 
 
-def choose_fusions(scans: list[Votes], *, thick_slices: bool = False) -> tuple[list[Fusion], Validation]:
-    """Return a fusion for each number of views, and the scores of the full one beside its rivals."""
+def choose_fusions(scans: list[Votes], *, least_gain: float = 0, thick_slices: bool = False) -> tuple[list[Fusion], Validation]:
+    """Return a fusion for each number of views, and the scores of the full one beside its rivals.
+
+    A fit must beat averaging by more than `least_gain`. With `thick_slices`, so must each further view.
+    """
     _, views, classes = scans[0].probabilities.shape
     sample = Votes.joined(scans).thinned(max(100 * classes, FIT_VALUES // (views * classes)))
 
@@ -56,8 +63,9 @@ def choose_fusions(scans: list[Votes], *, thick_slices: bool = False) -> tuple[l
 
     fusions: list[Fusion] = []
     for count in range(1, views + 1):
-        best = max(Fusion.average(count, classes), fit_fusion(sample, count), key=score)  # a tie keeps the first
-        if thick_slices and fusions and score(best) < score(fusions[-1]) + THICK_SLICE_GAIN:
+        average, fitted = Fusion.average(count, classes), fit_fusion(sample, count)
+        best = fitted if fitted.used_views and score(fitted) > score(average) + least_gain else average
+        if thick_slices and fusions and score(best) <= score(fusions[-1]) + least_gain:
             best = fusions[-1].with_unused_view()
         fusions.append(best)
     alone = [

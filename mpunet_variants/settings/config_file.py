@@ -57,7 +57,7 @@ def overridden(values: dict[str, Any], overrides: Mapping[str, Any], source: str
     """Validate nested `values`, after putting in `overrides`."""
     for typed, value in overrides.items():
         *parents, name = full_key(typed).split(".")
-        target = values
+        target: dict[Any, Any] = values
         for parent in parents:
             target = target.setdefault(parent, {})
         if parents == ["data", "classes"] and int(name) not in target:

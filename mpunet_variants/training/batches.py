@@ -34,7 +34,7 @@ class Batches:
         settings: Settings,
         strength: float = 1,
     ) -> None:
-        """`hints` has the scout's answer for each scan's key, if there is a scout. `strength` scales the augmentation."""
+        """`hints` has any scout's answer by each scan's key. `strength` scales the augmentation."""
         self._store, self._scans, self._hints, self._settings = store, scans, hints, settings
         full = settings.augmentation
         weakened = {name: strength * getattr(full, name) for name in SCALED_BY_STRENGTH}
@@ -102,7 +102,7 @@ class Batches:
             views[rng.random(count) < 0.5] = 0
             degrees[views == 0, 1:], zoom[views == 0, 0] = 0, 1
         matrices = Rotation.from_rotvec(degrees, degrees=True).as_matrix() * zoom[:, None, :]
-        mirrored = rng.random(count) < 0.5 * augmentation.mirror
+        mirrored = np.less(rng.random(count), 0.5 * augmentation.mirror)
         return [_Pose(*pose) for pose in zip(views.tolist(), matrices, mirrored.tolist(), strict=True)]
 
     def _posed_steps(self, number: int, scan: Scan, pose: _Pose) -> np.ndarray:

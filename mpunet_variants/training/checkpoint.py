@@ -30,6 +30,7 @@ class Progress(BaseModel):
     waiting_seconds: float = 0  # spent waiting for batches
     epoch_losses: list[float] = []
     history: list[dict[str, float | None]] = []
+    averaged: int = 0  # sets of weights in the running mean
     rate_factor: float = 1
     best_dice: float = -1
     stalled_epochs: int = 0

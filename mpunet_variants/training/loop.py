@@ -16,6 +16,7 @@ from mpunet_variants.training.checkpoint import Arrays, Progress
 from mpunet_variants.training.trainer import OutOfMemoryError, Trainer, smaller_batch
 
 WARM_UP = 0.03  # of the schedule
+AVERAGED_SHARE, AVERAGE_EVERY = 0.08, 8  # of the steps before a pause; steps
 PLATEAU_EPOCHS, PLATEAU_FACTOR = 2, 0.9
 TRAINING_STREAM, VALIDATION_STREAM = 0, 1
 
@@ -42,7 +43,7 @@ class Budget:
 class Loop:
     trainer: Trainer
     state: Progress
-    arrays: Arrays  # receives the best weights
+    arrays: Arrays  # receives, as "kept", the best or the averaged weights
     budget: Budget
     validation: Batches | None
     after_step: Callable[[], None]
@@ -74,6 +75,8 @@ class Loop:
                     state.step_seconds += now - began
                 state.fraction = self.budget.advanced(state, max(1e-4, now - previous))
                 previous = now
+                if until < 1 and state.fraction > (1 - AVERAGED_SHARE) * until and state.step % AVERAGE_EVERY == 0:
+                    self._average_weights()
                 if len(state.epoch_losses) * state.batch_size >= self.trainer.settings.training.epoch_slices:
                     self.end_epoch()
                 update(self._shown_fraction(), self._note())
@@ -92,6 +95,13 @@ class Loop:
         state.step += 1
         state.epoch_losses.append(loss)
         return True
+
+    def _average_weights(self) -> None:
+        """A schedule that pauses early leaves noisy weights; their mean is much like the final ones."""
+        self.state.averaged += 1
+        weights = self.trainer.network.get_weights()
+        means = self.arrays.get("kept", weights)
+        self.arrays["kept"] = [mean + (new - mean) / self.state.averaged for mean, new in zip(means, weights, strict=True)]
 
     def _learning_rate(self) -> float:
         training, fraction = self.trainer.settings.training, self.state.fraction
@@ -149,7 +159,7 @@ class Loop:
             state.foreground = max(0.01, 1 - float(recall.sum()) / max(1, len(recall)))
             state.stalled_epochs = 0 if dice > state.best_dice else state.stalled_epochs + 1
             if not state.stalled_epochs:
-                state.best_dice, self.arrays["best"] = dice, self.trainer.network.get_weights()
+                state.best_dice, self.arrays["kept"] = dice, self.trainer.network.get_weights()
             elif state.stalled_epochs % PLATEAU_EPOCHS == 0:
                 state.rate_factor *= PLATEAU_FACTOR
         return dice

@@ -94,7 +94,7 @@ def _fast(
     side = float(np.sqrt(np.sort(extent)[1:].prod())) / pixel_mm
     small = side <= SMALL_SIDE
     planes = {
-        "views": fast_views(views or (1 if thick else 6 if small else 3), int(coarsest) if thick else 0),
+        "views": fast_views(views or (1 if thick else 9 if small else 3), int(coarsest) if thick else 0),
         "pixel_mm": _tidy(pixel_mm),
         "step_mm": _tidy(step_mm),
         "context": 1 if thick else 3,

@@ -38,6 +38,7 @@ SEARCHED_PIXELS = 0.3  # about the share of a view that boxes cover after a sear
 SCOUT_STEP_RATIO = 2  # a scout's step is about this many times quicker
 MARGIN_SCANS = 8  # validation scans, topped up with training scans
 LAST_STRENGTH = 0.4  # of the augmentation: the network ends on slices like those that it will be given
+LEAST_GAIN = 0.005  # of a fitted fusion; a smaller one does not outlast the last phase
 VOTES_BYTES = 96 * 2**20
 
 
@@ -63,17 +64,16 @@ class Stages:
         trainer, state.main = self._trainer(self.settings, self.training, state.main)
         slices = Batches(self.store, self.validation, hints, self.settings, strength=0)
         loop = self._loop(trainer, state.main, Budget(state.steps, self._deadline(state.main)), slices)
-        last_phase = self.settings.training.last_phase * (self.settings.training.schedule == "linear")
         if state.stage == "main":
-            loop.run("Training", Batches(self.store, self.training, hints, self.settings), until=1 - last_phase)
+            loop.run("Training", Batches(self.store, self.training, hints, self.settings), until=1 - self._last_phase)
             loop.end_epoch()
-            if best := self.keeper.arrays.pop("best", None):
+            if best := self.keeper.arrays.pop("kept", None):
                 trainer.network.set_weights(best)
             state.stage = "validation"
         if state.stage == "validation":
             self._fit_fusion(Runtime(self._exported(trainer, state.main)[0], self.settings))
             state.stage = "last"
-        if last_phase:
+        if self._last_phase:
             loop.validation = None  # its scans are now trained on
             loop.run(
                 "Last phase", Batches(self.store, self.training + self.validation, hints, self.settings, LAST_STRENGTH)
@@ -83,6 +83,10 @@ class Stages:
         for name, content in zip((SCOUT, SCOUT_WEIGHTS), self.keeper.arrays.get("scout", ()), strict=False):
             networks[name] = content.tobytes()
         return trainer.network.count_params(), networks
+
+    @property
+    def _last_phase(self) -> float:
+        return self.settings.training.last_phase * (self.settings.training.schedule == "linear")
 
     def _trainer(self, settings: Settings, scans: list[Summary], state: Progress | None) -> tuple[Trainer, Progress]:
         trainer = Trainer(settings, mixed_precision=self.keeper.state.mixed_precision)
@@ -201,7 +205,9 @@ class Stages:
                 update((done + 1) / len(self.validation), "")
                 self.keeper.tick()
         votes = [Votes(*stored[index : index + parts]) for index in range(0, len(stored), parts)]
-        state.fusions, state.validation = choose_fusions(votes, thick_slices=self.settings.planes.stored_slices)
+        state.fusions, state.validation = choose_fusions(
+            votes, least_gain=LEAST_GAIN if self._last_phase else 0, thick_slices=self.settings.planes.stored_slices
+        )
         del self.keeper.arrays["votes"]
 
     def _region(self, grid: Grid, hints: Image | None) -> Region:

@@ -48,4 +48,4 @@ def say_validation(manifest: Manifest) -> None:
     before = ", before the last phase trained on them" if manifest.settings.training.last_phase else ""
     say_table(f"Validation Dice on {scores.scans} whole scans{before}:", list(map(str, header)), rows)
     if not manifest.fusions[-1].fitted:
-        say("The fitted fusion was no better, so the model keeps averaging's weights.")
+        say("The fitted fusion was not clearly better, so the model keeps averaging's weights.")
