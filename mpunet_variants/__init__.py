@@ -9,8 +9,12 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `mpv --help` starts at once.
 _MODULE_OF = {
+    "Cluster": "workflows.executors",
     "Segmenter": "inference.segmenter",
     "check": "workflows.checking",
+    "compare": "workflows.comparing",
+    "cv": "workflows.cross_validating",
+    "evaluate": "workflows.evaluating",
     "demo": "workflows.demo",
     "info": "workflows.info",
     "init_project": "workflows.initialising",

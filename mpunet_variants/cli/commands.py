@@ -20,7 +20,7 @@ app = Typer(
 )
 
 Project = Annotated[Path, Argument(help="The project's folder.")]
-Model = Annotated[Path, Argument(help="A model file, or a trained project.")]
+Model = Annotated[Path, Argument(help="A model file, a trained project, or a run in its cv/ folder.")]
 Subjects = Annotated[Path | None, Option(metavar="TABLE", help="CSV with the columns case and subject.")]
 SubjectPattern = Annotated[
     str | None, Option(metavar="REGEX", help="Finds the subject in a case name: its first group, or the whole match.")
@@ -28,6 +28,15 @@ SubjectPattern = Annotated[
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set a value of config.yaml.")]
 Minutes = Annotated[float | None, Option(help="Bound on a whole training, start-up and export included.")]
 Steps = Annotated[int | None, Option(help="Train this many steps instead: repeatable on a CPU.")]
+Where = Annotated[str | None, Option("--cluster", help="slurm, pbs, or a Dask scheduler's address.")]
+Jobs = Annotated[int, Option(help="How many workers to ask SLURM or PBS for.")]
+JobOptions = Annotated[
+    list[str] | None,
+    Option("--job", metavar="KEY=VALUE", help="cores, memory, walltime, queue, account, interface or directive."),
+]
+Orientation = Annotated[str | None, Option(help="Axis codes, such as RAS, of scans whose header has none.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is in the folder.")]
+Report = Annotated[Path, Option("--output", "-o", help="The folder for the tables and the report.")]
 DATA_HELP = "A folder with images/ and labels/ (or mpunet's, or nnU-Net's layout), or a CSV of paths."
 
 
@@ -35,6 +44,10 @@ def _settings(assignments: list[str] | None) -> dict[str, Any]:
     from mpunet_variants.settings.config_file import parse_overrides
 
     return parse_overrides(assignments or ())
+
+
+def _cluster(where: str | None, jobs: int, options: list[str] | None) -> Any:
+    return mpv.Cluster(where, jobs, dict(option.partition("=")[::2] for option in options or ())) if where else None
 
 
 def _show_version(asked: bool) -> None:
@@ -114,11 +127,79 @@ def predict(
     output: Annotated[Path, Option("--output", "-o", help="The folder for the predictions.")],
     views: Annotated[int | None, Option(help="Use only the first so many views.")] = None,
     dense: Annotated[bool, Option("--dense", help="Run the network everywhere, without the search.")] = False,
-    orientation: Annotated[str | None, Option(help="Axis codes, such as RAS, of scans whose header has none.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace what is in the folder.")] = False,
+    orientation: Orientation = None,
+    overwrite: Overwrite = False,
+    where: Where = None,
+    jobs: Jobs = 4,
+    job_options: JobOptions = None,
 ) -> None:
     """Segment scans; skips those already done."""
-    mpv.predict(model, inputs, output, views=views, dense=dense, orientation=orientation, overwrite=overwrite)
+    cluster = _cluster(where, jobs, job_options)
+    mpv.predict(
+        model, inputs, output, views=views, dense=dense, orientation=orientation, overwrite=overwrite, cluster=cluster
+    )
+
+
+@app.command(epilog="Example: mpv evaluate predictions knees/labels -o scores")
+def evaluate(
+    predictions: Annotated[Path, Argument(help="A folder of label maps, from any tool.")],
+    references: Annotated[Path, Argument(help="A folder of true labels, under the same names.")],
+    output: Report,
+    masks: Annotated[Path | None, Option(help="A folder of masks; only voxels inside them count.")] = None,
+    subjects: Subjects = None,
+    ignore_label: Annotated[int | None, Option(help="The references' value for unlabelled voxels.")] = None,
+    orientation: Orientation = None,
+    tolerance_mm: Annotated[float, Option(help="The tolerance of surface Dice.")] = 1.0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score predictions: overlap, surface distances and volume error."""
+    mpv.evaluate(
+        predictions,
+        references,
+        output,
+        masks=masks,
+        subjects=subjects,
+        ignore_label=ignore_label,
+        orientation=orientation,
+        tolerance_mm=tolerance_mm,
+        overwrite=overwrite,
+    )
+
+
+@app.command(epilog="Example: mpv cv study --model unet --model unet2plus --views 1 --views 3 --minutes 15")
+def cv(
+    project: Project,
+    folds: Annotated[int, Option(help="How many folds, by subject.")] = 5,
+    models: Annotated[list[str] | None, Option("--model", help="A core; repeat it to compare several.")] = None,
+    views: Annotated[list[int] | None, Option(help="How many views to train on; repeat it to compare.")] = None,
+    minutes: Minutes = None,
+    steps: Steps = None,
+    restart: Annotated[bool, Option("--restart", help="Discard earlier folds of these cores and views.")] = False,
+    where: Where = None,
+    jobs: Jobs = 4,
+    job_options: JobOptions = None,
+) -> None:
+    """Cross-validate cores and view counts, and write the report; continues where it stopped."""
+    mpv.cv(
+        project,
+        folds=folds,
+        models=models or (),
+        views=views or (),
+        minutes=minutes,
+        steps=steps,
+        restart=restart,
+        cluster=_cluster(where, jobs, job_options),
+    )
+
+
+@app.command(epilog="Example: mpv compare study nnunet_scores -o comparison")
+def compare(
+    runs: Annotated[list[Path], Argument(help="Cross-validated projects, or folders that evaluate wrote.")],
+    output: Report,
+    overwrite: Overwrite = False,
+) -> None:
+    """Make one report from several runs or cohorts."""
+    mpv.compare(runs, output, overwrite=overwrite)
 
 
 @app.command(epilog="Example: mpv info study/model.mpv")

@@ -25,24 +25,32 @@ class Case:
     role: str = ""
 
 
+def located(text: str, folder: Path) -> Path:
+    """The path in a table that lies in `folder`."""
+    return Path(os.path.normpath(folder.resolve() / text.strip().replace("\\", "/")))
+
+
+def relative(file: Path, folder: Path) -> str:
+    """A path for a table in `folder`: relative, so that the table and the file can move together."""
+    # Not through the file's own link: data managers keep contents under names that say nothing.
+    file, folder = file.parent.resolve() / file.name, folder.resolve()
+    return Path(os.path.relpath(file, folder) if file.drive == folder.drive else file).as_posix()
+
+
 def read_cases(path: Path, required: Iterable[str] = COLUMNS) -> list[Case]:
     """Read a table of cases. Relative paths start at the table's folder."""
-
-    def located(text: str) -> Path:
-        return Path(os.path.normpath(path.resolve().parent / text.strip().replace("\\", "/")))
-
     cases, problems = [], []
     for row in read_table(path, list(required)):
         if empty := [column for column in required if not row[column]]:
             problems.append(f"{path}: the row '{next(filter(None, row.values()))}' has no {empty[0]}. Fill it in.")
             continue
-        labels, word = located(row["labels"]), row.get("role", "").lower()
+        labels, word = located(row["labels"], path.parent), row.get("role", "").lower()
         name = normal_text(row.get("case") or split_name(labels.name)[0])
         if word and word not in ROLE_OF_WORD:
             problems.append(f"{path}: {name} has the role '{word}'. Use one of {', '.join(ROLES)}.")
         if "/" in name or "\\" in name:
             problems.append(f"{path}: the case name '{name}' cannot name a file. Remove its slashes.")
-        image = tuple(map(located, row["image"].split(CHANNEL_SEPARATOR)))
+        image = tuple(located(part, path.parent) for part in row["image"].split(CHANNEL_SEPARATOR))
         cases.append(Case(name, image, labels, normal_text(row.get("subject", "")), ROLE_OF_WORD.get(word, "")))
     counts = Counter(case.name for case in cases)
     problems += [f"{path} has {n} cases named {name}. Give each its own `case`." for name, n in counts.items() if n > 1]
@@ -51,17 +59,8 @@ def read_cases(path: Path, required: Iterable[str] = COLUMNS) -> list[Case]:
 
 
 def write_cases(path: Path, cases: Iterable[Case]) -> None:
-    """Paths are relative, so that a project and its data can move together."""
+    def cell(*files: Path) -> str:
+        return CHANNEL_SEPARATOR.join(relative(file, path.parent) for file in files)
 
-    def relative(file: Path) -> str:
-        # Not the file's own link: data managers keep contents under names that say nothing.
-        file = file.parent.resolve() / file.name
-        return Path(
-            os.path.relpath(file, path.resolve().parent) if file.drive == path.resolve().drive else file
-        ).as_posix()
-
-    rows = (
-        (case.name, case.subject, case.role, CHANNEL_SEPARATOR.join(map(relative, case.image)), relative(case.labels))
-        for case in cases
-    )
+    rows = ((case.name, case.subject, case.role, cell(*case.image), cell(case.labels)) for case in cases)
     write_table(path, (dict(zip(COLUMNS, row, strict=True)) for row in rows), COLUMNS)

@@ -48,7 +48,7 @@ def find_dataset(data: Path) -> Dataset:
             "or use train/, val/ and test/; or imagesTr/ and labelsTr/; or give a CSV with image and labels columns."
         )
     if description := child(data, "dataset.json"):
-        _describe(dataset, description)
+        describe_from_json(dataset, description)
     by_name(((case.name, case.labels) for case in dataset.cases), dataset.problems)
     if not dataset.cases and not dataset.problems:
         dataset.problems.append(f"{data} holds no scans in a known format. Add some, as NIfTI for instance.")
@@ -79,7 +79,7 @@ def _add_pairs(dataset: Dataset, root: Path, images_name: str, labels_name: str,
     ]
 
 
-def _describe(dataset: Dataset, path: Path) -> None:
+def describe_from_json(dataset: Dataset, path: Path) -> None:
     """Take names and channels from the Decathlon's (value: name) or nnU-Net's (name: value) description."""
     text = read_text(path)
     try:

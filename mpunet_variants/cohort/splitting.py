@@ -42,6 +42,24 @@ def with_roles(cases: list[Case], values: Mapping[str, set[int]], seed: int) -> 
     return [replace(case, role=VALIDATION) if case.subject in chosen else case for case in cases]
 
 
+def folds_of(cases: list[Case], count: int, seed: int) -> list[list[Case]]:
+    """Each fold's roles. Every subject is tested once; the next fold's subjects, about a fifth of all, validate."""
+    subjects = sorted({case.subject.casefold() for case in cases})
+    if not 2 <= count <= len(subjects) or len(subjects) - -(-len(subjects) // count) < 2:
+        raise MpvError(
+            f"{len(subjects)} subjects cannot make {count} folds. Use from 2 folds up to one for each subject, "
+            "leaving each fold two subjects for training and validation."
+        )
+    parts = [part.tolist() for part in np.array_split(np.random.default_rng(seed).permutation(subjects), count)]
+    folds = []
+    for number, tested in enumerate(parts):
+        rest = [subject for part in parts[number + 1 :] + parts[:number] for subject in part]
+        validating = len(parts[(number + 1) % count]) if count == 5 else max(1, round(len(subjects) / 5))
+        roles = dict.fromkeys(rest[: min(validating, len(rest) - 1)], VALIDATION) | dict.fromkeys(tested, TEST)
+        folds.append([replace(case, role=roles.get(case.subject.casefold(), TRAIN)) for case in cases])
+    return folds
+
+
 def leaks(cases: list[Case], digests: Mapping[str, str]) -> list[str]:
     """Subjects, and identical scans, that are or could come to be on both sides of a split."""
 

@@ -93,6 +93,17 @@ def write_model(path: Path, manifest: Manifest, networks: dict[str, bytes]) -> N
             archive.writestr(zipfile.ZipInfo(name), content)
 
 
+def model_paths(model: PathLike) -> list[Path]:
+    """A model file or a project's; or those of the folds, in a cross-validation's folder."""
+    path = Path(model)
+    if not path.is_dir() or (path / MODEL_NAME).exists():
+        return [path]
+    runs = {fold.parent for pattern in ("fold_*", "*/fold_*", "cv/*/fold_*") for fold in path.glob(pattern)}
+    if len(runs) > 1:
+        raise MpvError(f"{path} holds several cross-validations. Name one of {', '.join(sorted(map(str, runs)))}.")
+    return sorted(fold for run in runs for fold in run.glob("fold_*")) or [path]
+
+
 @contextmanager
 def damage_reported(path: Path) -> Iterator[None]:
     try:

@@ -10,7 +10,7 @@ from mpunet_variants.planes.sampling import sample_input
 from mpunet_variants.planes.stacks import Box, Stack
 from mpunet_variants.planes.views import view_steps
 from mpunet_variants.settings.schema import Settings
-from mpunet_variants.support.machine import cores, has_nvidia_gpu, threaded
+from mpunet_variants.support.machine import cores, nvidia_gpus, threaded
 from mpunet_variants.volumes.volume import Image
 
 # ONNX Runtime's official builds report to Microsoft unless this is set before they load.
@@ -34,7 +34,7 @@ class Runtime:
         # A graph must not read weights from other files.
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
         providers: list[object] = [CPU]
-        if has_nvidia_gpu() and CUDA in onnxruntime.get_available_providers():
+        if nvidia_gpus() and CUDA in onnxruntime.get_available_providers():
             onnxruntime.preload_dlls()
             providers.insert(0, (CUDA, {"cudnn_conv_algo_search": "HEURISTIC"}))
         self._session = onnxruntime.InferenceSession(graph, options, providers, enable_fallback=0)

@@ -1,12 +1,15 @@
 """Segment an image in memory."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import iadd
+from pathlib import Path
 
 import numpy as np
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
-from mpunet_variants.inference.model_file import NETWORK, SCOUT, ModelFile, damage_reported
+from mpunet_variants.inference.model_file import NETWORK, SCOUT, ModelFile, damage_reported, model_paths
 from mpunet_variants.inference.runtime import Runtime
 from mpunet_variants.inference.search import PAYING_SHARE, coarse_image, dilated, scout_hints, touched_neighbours
 from mpunet_variants.planes.region import Region, block_shape
@@ -18,24 +21,50 @@ FAR_FACTOR = 1.5  # this many times beyond the training scans' spacing or extent
 MAX_PIXELS_PER_VIEW = 2**32
 
 
-class Segmenter:
-    """A model file, ready to predict."""
+class Member:
+    """One model file's networks."""
 
-    def __init__(self, model: PathLike) -> None:
-        self.file = ModelFile.open(model)
+    def __init__(self, path: Path) -> None:
+        self.file = ModelFile.open(path)
         self.file.verify()
         self.manifest = manifest = self.file.manifest
-        self.settings = manifest.settings
         with damage_reported(self.file.path):
-            self.runtime = Runtime(self.file.read(NETWORK), self.settings)
+            self.runtime = Runtime(self.file.read(NETWORK), manifest.settings)
             self._scout = Runtime(self.file.read(SCOUT), manifest.scout.settings) if manifest.scout else None
-        self._values = np.array([0, *self.settings.data.classes])
 
     def fusion(self, views: int | None) -> Fusion:
         count = len(self.manifest.fusions)
         if views is not None and not 1 <= views <= count:
             raise MpvError(f"{self.file.path} has {count} views, so --views must be from 1 to {count}, not {views}.")
         return self.manifest.fusions[(views or count) - 1]
+
+    def hints(self, image: Image) -> Image | None:
+        block_mm = self.manifest.settings.search.block_mm
+        return scout_hints(self._scout, coarse_image(image, block_mm)) if self._scout and block_mm else None
+
+    def region(self, grid: Grid, hints: Image | None) -> tuple[tuple[int, ...], np.ndarray] | None:
+        """The shape of a block and the blocks to search; None if this model must look everywhere."""
+        scout, block_mm = self.manifest.scout, self.manifest.settings.search.block_mm
+        if not (hints and block_mm and scout and scout.margins):
+            return None
+        return block_shape(grid, block_mm), scout.margins.mask(hints)
+
+    def probabilities(self, image: Image, hints: Image | None, region: Region, views: int | None) -> np.ndarray:
+        fusion = self.fusion(views)
+        seen = (self.runtime.view_probabilities(image, hints, region, view) for view in fusion.used_views)
+        return fusion.probabilities(fusion.scores(seen))
+
+
+class Segmenter:
+    """A model, ready to predict. The folds of a cross-validation are one model: their probabilities are averaged."""
+
+    def __init__(self, model: PathLike) -> None:
+        self.members = [Member(path) for path in model_paths(model)]
+        self.manifest, self.runtime = self.members[0].manifest, self.members[0].runtime
+        self.settings = self.manifest.settings
+        self._values = np.array([0, *self.settings.data.classes])
+        if len({(*m.manifest.settings.data.classes, -m.manifest.settings.data.channels) for m in self.members}) > 1:
+            raise MpvError(f"The models in {model} differ in their classes or channels. Run `mpv cv` again.")
 
     def check(self, grid: Grid, channels: int) -> list[str]:
         """Refuse a scan that the model cannot take, and return the ways in which it is unlike the training scans."""
@@ -61,20 +90,20 @@ class Segmenter:
 
     def segment(self, image: Image, *, views: int | None = None, dense: bool = False) -> LabelMap:
         """Label every voxel, using the first `views`. `dense` skips the search and runs the network everywhere."""
-        fusion = self.fusion(views)
         self.check(image.grid, image.channels)
-        hints, block_mm = None, self.settings.search.block_mm
-        if self._scout and block_mm:
-            hints = scout_hints(self._scout, coarse_image(image, block_mm))
+        hinted = [(member, member.hints(image)) for member in self.members]
 
         def label(region: Region, canvas: np.ndarray) -> None:
             for piece in region.pieces(self.runtime.most_rows):
-                seen = (self.runtime.view_probabilities(image, hints, piece, view) for view in fusion.used_views)
-                piece.put(canvas, fusion.scores(seen).argmax(axis=1))
+                total = reduce(iadd, (member.probabilities(image, hints, piece, views) for member, hints in hinted))
+                piece.put(canvas, total.argmax(axis=1))
 
-        indices, margins = None, self.manifest.scout.margins if self.manifest.scout else None
-        if hints and block_mm and margins and not dense:
-            indices = self._near_foreground(image.grid, block_shape(image.grid, block_mm), margins.mask(hints), label)
+        indices = None
+        regions = [] if dense else [found for m, hints in hinted if (found := m.region(image.grid, hints))]
+        if len(regions) == len(hinted):
+            block = regions[0][0]
+            fresh = np.any([mask for shape, mask in regions if shape == block], axis=0)
+            indices = self._near_foreground(image.grid, block, np.asarray(fresh), label)
         if indices is None:
             region = Region.whole(image.grid)
             canvas = region.canvas(np.uint8)

@@ -24,4 +24,4 @@ def as_text(text: str) -> str:
 def save_figure(path: Path, figure: Figure) -> None:
     with atomic(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
-        figure.savefig(file, format="png", dpi=110)
+        figure.savefig(file, format=path.suffix[1:], dpi=110)

@@ -70,6 +70,12 @@ def changed(settings: Settings, **overrides: Any) -> Settings:
     return overridden(settings.model_dump(), overrides)
 
 
+def differences(settings: Settings, other: Settings) -> dict[str, Any]:
+    """The overrides that turn `other` into `settings`."""
+    theirs = dict(_flattened(other.model_dump()))
+    return {key: value for key, value in _flattened(settings.model_dump()) if value != theirs[key]}
+
+
 def validated(model: type[M], values: Mapping[str, Any], source: str) -> M:
     try:
         return model.model_validate(values)

@@ -40,9 +40,11 @@ def free_memory() -> int:
     return int(min(free))
 
 
-def has_nvidia_gpu() -> bool:
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return not hidden and any(Path("/dev").glob("nvidia[0-9]*"))
+def nvidia_gpus() -> list[str]:
+    """The GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
+    count = len(list(Path("/dev").glob("nvidia[0-9]*")))
+    named = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+    return [name for name in named.split(",") if count and name not in ("", "-1")]
 
 
 def threaded(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:

@@ -23,6 +23,7 @@ class OutOfMemoryError(Exception):
 class Trainer:
     def __init__(self, settings: Settings, *, mixed_precision: bool = False) -> None:
         self.settings, training = settings, settings.training
+        keras.backend.clear_session()  # or the graphs of earlier folds pile up
         keras.utils.set_random_seed(settings.seed)
         policy = keras.config.dtype_policy()
         keras.config.set_dtype_policy("mixed_float16" if mixed_precision else "float32")

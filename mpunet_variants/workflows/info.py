@@ -1,6 +1,6 @@
 """Describe a model."""
 
-from mpunet_variants.inference.model_file import Manifest, ModelFile, mean_dice
+from mpunet_variants.inference.model_file import Manifest, ModelFile, mean_dice, model_paths
 from mpunet_variants.support.console import say, say_table
 from mpunet_variants.support.files import PathLike
 
@@ -9,7 +9,10 @@ WIDEST_TABLE = 5  # classes; with more, they become the rows
 
 def info(model: PathLike) -> Manifest:
     """Print what a model is, what it expects and how it scored; return its manifest."""
-    file = ModelFile.open(model)
+    paths = model_paths(model)
+    if len(paths) > 1:
+        say(f"{model} is an ensemble of {len(paths)} folds. The first:")
+    file = ModelFile.open(paths[0])
     file.verify()
     manifest = file.manifest
     settings, effort, seen = manifest.settings, manifest.effort, manifest.seen

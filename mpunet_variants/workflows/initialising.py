@@ -73,8 +73,8 @@ def init_project(
 
 def _check_arguments(model: str, preset: str, views: int | None, seed: int, overrides: dict[str, Any]) -> int:
     """Find mistakes in the arguments before any scan is read."""
-    if views is not None and not 1 <= views <= MAX_VIEWS:
-        raise MpvError(f"--views must be from 1 to {MAX_VIEWS}, not {views}.")
+    if views is not None:
+        check_views(views)
     example = {
         "seed": seed,
         "data": {"classes": {2**31 - 1: ""}},
@@ -83,6 +83,12 @@ def _check_arguments(model: str, preset: str, views: int | None, seed: int, over
         "training": {"schedule": "plateau"},
     }
     return overridden(example, {key: value for key, value in overrides.items() if "classes." not in key}).seed
+
+
+def check_views(views: int) -> int:
+    if not 1 <= views <= MAX_VIEWS:
+        raise MpvError(f"--views must be from 1 to {MAX_VIEWS}, not {views}.")
+    return views
 
 
 def plan_in_words(settings: Settings) -> str:

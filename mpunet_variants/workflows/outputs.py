@@ -7,9 +7,33 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from mpunet_variants.errors import MpvError
-from mpunet_variants.support.files import write_bytes
+from mpunet_variants.cohort.cases import relative
+from mpunet_variants.settings.schema import Data
+from mpunet_variants.support.files import digest_text, write_bytes
 
 RECORDS = ".mpv"
+
+
+def claim_folder(folder: Path, command: str, *inputs: Path, overwrite: bool) -> None:
+    """Take a folder for a report, unless it holds the results of other inputs."""
+    marker = folder / RECORDS / "report"
+    purpose = digest_text(command, [relative(path, folder) for path in inputs]).encode()
+    taken = [name for name in ("scores.csv", "report.html", "tables", "figures") if (folder / name).exists()]
+    if taken and not overwrite and not (marker.is_file() and marker.read_bytes() == purpose):
+        raise MpvError(f"{folder / taken[0]} exists, from other work. Choose another folder, or add --overwrite.")
+    write_bytes(marker, purpose)
+
+
+def write_classes(folder: Path, data: Data) -> None:
+    """Leave the class names with the predictions, for whatever reads them next."""
+    write_bytes(folder / RECORDS / "classes", data.model_dump_json().encode())
+
+
+def read_classes(folder: Path) -> Data | None:
+    try:
+        return Data.model_validate_json((folder / RECORDS / "classes").read_bytes())
+    except (OSError, ValidationError):
+        return None
 
 
 class Record(BaseModel):

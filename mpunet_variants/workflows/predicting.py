@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from mpunet_variants.cohort.finding import by_name, is_dicom_series, scans_in, with_channels_grouped
@@ -11,15 +12,19 @@ from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.inference.segmenter import Segmenter
 from mpunet_variants.settings.config_file import validated
 from mpunet_variants.settings.schema import Reading
-from mpunet_variants.support.console import progress, say, warn
+from mpunet_variants.support.console import listed, progress, say, warn
 from mpunet_variants.support.files import PathLike, check_writable, digest_files, digest_text
-from mpunet_variants.support.machine import cores, has_nvidia_gpu, threaded
+from mpunet_variants.support.machine import cores, nvidia_gpus, threaded
 from mpunet_variants.support.tables import normal_text
 from mpunet_variants.volumes.reading import blaming, open_scan, read_image, split_name
 from mpunet_variants.volumes.source import Source
 from mpunet_variants.volumes.volume import Image, LabelMap
 from mpunet_variants.volumes.writing import nifti_bytes
-from mpunet_variants.workflows.outputs import Outputs, Record
+from mpunet_variants.workflows.outputs import Outputs, Record, write_classes
+from mpunet_variants.workflows.executors import Cluster, is_local, run_tasks
+
+SCANS_PER_TASK = 25  # on a cluster: enough to pay for loading the model
+Scans = dict[str, tuple[Path, ...]]
 
 
 def predict(
@@ -31,29 +36,76 @@ def predict(
     dense: bool = False,
     orientation: str | None = None,
     overwrite: bool = False,
+    cluster: Cluster | None = None,
 ) -> dict[str, Path]:
     """Write `<case>.nii.gz` into `output` for each scan, and return the paths by case.
 
     One bad scan does not stop the others; an `MpvError` at the end lists the failures.
     """
-    segmenter, folder = Segmenter(model), Path(output)
+    folder = Path(output)
     paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]
-    batch = _Batch(segmenter, Outputs(folder, overwrite), views, dense, orientation)
-    scans = batch.find(paths)
+    request = Request(Path(model), folder, views, dense, orientation, overwrite)
+    batch = _Batch(request)
+    scans, tally = batch.find(paths), batch.tally
     if scans:
         check_writable(folder)
-        say(f"Device: {'GPU' if segmenter.runtime.on_gpu else f'CPU, cores: {cores()}'}. Scans: {len(scans)}.")
-        if has_nvidia_gpu() and not segmenter.runtime.on_gpu:
-            warn("This machine has a GPU, but prediction is not using it. Install the `gpu` extra.")
-        batch.run(scans)
-        skipped = f"; {batch.skipped} were already done and skipped" if batch.skipped else ""
-        say(f"Wrote {batch.written} predictions to {folder}{skipped}.")
-    raise_all(batch.failures)
-    return {case: folder / _file_name(case) for case in scans}
+        if is_local(cluster):
+            on_gpu = batch.segmenter.runtime.on_gpu
+            say(f"Device: {'GPU' if on_gpu else f'CPU, cores: {cores()}'}. Scans: {len(scans)}.")
+            if nvidia_gpus() and not on_gpu:
+                warn("This machine has a GPU, but prediction is not using it. Install the `gpu` extra.")
+            batch.run(scans)
+        else:
+            _spread(request, scans, cluster, tally)
+        for note in tally.notes:
+            warn(note)
+        skipped = f"; {tally.skipped} were already done and skipped" if tally.skipped else ""
+        say(f"Wrote {tally.written} predictions to {folder}{skipped}.")
+    raise_all(tally.failures)
+    return {case: folder / file_name(case) for case in scans}
 
 
-def _file_name(case: str) -> str:
+def file_name(case: str) -> str:
     return f"{case}.nii.gz"
+
+
+@dataclass
+class Tally:
+    written: int = 0
+    skipped: int = 0
+    failures: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to predict with, and where to put it; small enough to send to a worker."""
+
+    model: Path
+    output: Path
+    views: int | None = None
+    dense: bool = False
+    orientation: str | None = None
+    overwrite: bool = False
+
+    def run(self, scans: Scans) -> Tally:
+        return _Batch(self).run(scans)
+
+
+def _spread(request: Request, scans: Scans, cluster: Cluster | None, tally: Tally) -> None:
+    # Workers have their own working folders.
+    request = replace(request, model=request.model.absolute(), output=request.output.absolute())
+    items = [(case, tuple(path.absolute() for path in paths)) for case, paths in scans.items()]
+    size = min(SCANS_PER_TASK, -(-len(items) // 16))
+    tasks = {start: partial(request.run, dict(items[start : start + size])) for start in range(0, len(items), size)}
+    with progress("Predicting") as update:
+        for done, (start, part) in enumerate(run_tasks(tasks, cluster), 1):
+            if isinstance(part, Exception):
+                part = Tally(failures=[f"{listed(case for case, _ in items[start : start + size])}: {part}"])
+            tally.written, tally.skipped = tally.written + part.written, tally.skipped + part.skipped
+            tally.failures += part.failures
+            tally.notes += part.notes
+            update(done / len(tasks), "")
 
 
 @dataclass(frozen=True)
@@ -66,28 +118,25 @@ class _Loaded:
 
 
 class _Batch:
-    def __init__(
-        self, segmenter: Segmenter, outputs: Outputs, views: int | None, dense: bool, orientation: str | None
-    ) -> None:
-        self.segmenter, self.outputs, self.views, self.dense = segmenter, outputs, views, dense
-        stated = validated(Reading, {"orientation": orientation}, "--orientation").orientation
-        self.orientation = stated or segmenter.settings.data.orientation
-        count = len(segmenter.fusion(views).weights)
-        self.recipe = digest_text(digest_files([segmenter.file.path]), count, dense, self.orientation)
-        self.failures: list[str] = []
-        self.written = self.skipped = 0
+    def __init__(self, request: Request) -> None:
+        self.request, self.segmenter, self.tally = request, Segmenter(request.model), Tally()
+        self.outputs, members = Outputs(request.output, request.overwrite), self.segmenter.members
+        stated = validated(Reading, {"orientation": request.orientation}, "--orientation").orientation
+        self.orientation = stated or self.segmenter.settings.data.orientation
+        count = min(len(member.fusion(request.views).weights) for member in members)
+        self.recipe = digest_text(digest_files(m.file.path for m in members), count, request.dense, self.orientation)
 
-    def find(self, paths: list[Path]) -> dict[str, tuple[Path, ...]]:
+    def find(self, paths: list[Path]) -> Scans:
         found: list[tuple[str, Path]] = []
         for path in paths:
             if not path.exists():
-                self.failures.append(f"{path} does not exist. Check the path.")
+                self.tally.failures.append(f"{path} does not exist. Check the path.")
             elif not path.is_dir() or is_dicom_series(path):
                 found.append((normal_text(split_name(Path(os.path.abspath(path)).name)[0]), path))
             elif inside := list(scans_in(path)):
                 found += inside
             else:
-                self.failures.append(f"{path} holds no scans in a known format. Give the folder that they are in.")
+                self.tally.failures.append(f"{path} holds no scans in a known format. Give the folder that they are in.")
         clashes: list[str] = []
         # A file named twice, or by both halves of a .hdr/.img pair, is one scan.
         once = {(name, _identity(path)): (name, path) for name, path in found}
@@ -99,29 +148,30 @@ class _Batch:
         clashes += [
             f"{target} is an input, and is never overwritten. Choose another folder with -o."
             for case in scans
-            if (target := self.outputs.folder / _file_name(case)).resolve() in inputs
+            if (target := self.outputs.folder / file_name(case)).resolve() in inputs
         ]
         raise_all(clashes)
         return scans
 
-    def run(self, scans: dict[str, tuple[Path, ...]]) -> None:
+    def run(self, scans: Scans) -> Tally:
         writing: Future[None] | None = None
         with ThreadPoolExecutor(1) as writer, progress("Predicting") as update:
             for done, loaded in enumerate(threaded(self._load, scans.items(), 1), 1):
                 if isinstance(loaded, _Loaded):
-                    for note in loaded.notes:
-                        warn(note)
-                    labels = self.segmenter.segment(loaded.image, views=self.views, dense=self.dense)
+                    self.tally.notes += loaded.notes
+                    labels = self.segmenter.segment(loaded.image, views=self.request.views, dense=self.request.dense)
                     if writing:
                         writing.result()  # a full disk ends the batch
                     writing = writer.submit(self._write, loaded.case, loaded.source, loaded.record, labels)
                 elif loaded:
-                    self.failures.append(loaded)
+                    self.tally.failures.append(loaded)
                 else:
-                    self.skipped += 1
+                    self.tally.skipped += 1
                 update(done / len(scans), f"{done} of {len(scans)}")
             if writing:
                 writing.result()
+                write_classes(self.request.output, self.segmenter.settings.data)
+        return self.tally
 
     def _load(self, scan: tuple[str, tuple[Path, ...]]) -> _Loaded | str | None:
         """The scan, or why it cannot be predicted, or None if it already has been."""
@@ -133,7 +183,7 @@ class _Batch:
                 unlike = self.segmenter.check(source.grid, source.channels)
                 place = digest_text([str(path.resolve()) for path in paths])
                 record = Record(recipe=self.recipe, input_path=place, input_contents=digest_files(source.files))
-            if self.outputs.is_done(case, record, [_file_name(case)]):
+            if self.outputs.is_done(case, record, [file_name(case)]):
                 return None
             return _Loaded(
                 case, source, read_image(source), record, [*source.notes, *(f"{paths[0]} {n}" for n in unlike)]
@@ -154,8 +204,8 @@ class _Batch:
             )
 
     def _write(self, case: str, source: Source, record: Record, labels: LabelMap) -> None:
-        self.outputs.write(case, record, {_file_name(case): nifti_bytes(labels.to_array(source.grid), source)})
-        self.written += 1
+        self.outputs.write(case, record, {file_name(case): nifti_bytes(labels.to_array(source.grid), source)})
+        self.tally.written += 1
 
 
 def _identity(path: Path) -> tuple[Path, str]:

@@ -20,7 +20,7 @@ from mpunet_variants.settings.config_file import changed
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.console import listed, say, warn
 from mpunet_variants.support.files import PathLike, digest_text, locked
-from mpunet_variants.support.machine import cores, has_nvidia_gpu
+from mpunet_variants.support.machine import cores, nvidia_gpus
 from mpunet_variants.support.tables import write_table
 from mpunet_variants.training.checkpoint import Arrays, State, load_checkpoint
 from mpunet_variants.training.keeper import Keeper
@@ -120,7 +120,7 @@ class Job:
         settings = _scaled(self.settings, state.scale)
         device = f"{'GPU' if ON_GPU else f'CPU, cores: {cores()}'} ({keras.backend.backend()})"
         say(f"Device: {device}. {plan_in_words(settings)}; {budget_in_words(state.minutes, state.steps)}.")
-        if has_nvidia_gpu() and not ON_GPU:
+        if nvidia_gpus() and not ON_GPU:
             warn("This machine has a GPU, but training is not using it. Install the `gpu` extra.")
         if resumed:
             say(f"Resuming from step {state.main.step if state.main else 0}, after {state.seconds:.0f} s.")

@@ -1,0 +1,40 @@
+"""Time scoring one case, files included, against surface-distance, and check that the values agree.
+
+    benchmark_scores.py PREDICTION REFERENCE
+"""
+
+import sys
+import timeit
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import surface_distance as peer
+
+from mpunet_variants.analysis.scores import score_case
+from mpunet_variants.volumes.reading import open_scan, read_labels
+
+
+def ours():
+    guess, truth = (open_scan(Path(path)) for path in sys.argv[1:])
+    rows = score_case(read_labels(truth), read_labels(guess), truth.grid)
+    return [[row[name] for name in ("dice", "hd95_mm", "assd_mm", "surface_dice")] for row in rows]
+
+
+def theirs():
+    images = [nib.load(path) for path in sys.argv[1:]]
+    guess, truth = (np.asarray(image.dataobj) for image in images)
+    rows = []
+    for value in range(1, truth.max() + 1):
+        a, b = truth == value, guess == value
+        found = peer.compute_surface_distances(a, b, images[1].header.get_zooms())
+        areas = found["surfel_areas_gt"].sum(), found["surfel_areas_pred"].sum()
+        assd = np.average(peer.compute_average_surface_distance(found), weights=areas)
+        hd95, near = peer.compute_robust_hausdorff(found, 95), peer.compute_surface_dice_at_tolerance(found, 1)
+        rows.append([peer.compute_dice_coefficient(a, b), hd95, assd, near])
+    return rows
+
+
+print(f"largest difference: {np.abs(np.subtract(ours(), theirs())).max():.1e}")
+mine, other = (min(timeit.repeat(work, number=1, repeat=2)) for work in (ours, theirs))
+print(f"mpv {mine:.2f} s; surface-distance {other:.2f} s; {other / mine:.1f} times as fast")

@@ -1,0 +1,138 @@
+"""The figures of a study."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from mpunet_variants.analysis.results import Results
+from mpunet_variants.analysis.statistics import RUN, subject_dice
+from mpunet_variants.errors import MpvError
+from mpunet_variants.reports.figures import as_text, class_colours
+from mpunet_variants.reports.slices import PLANE_NAMES, add_class_legend, busiest_slice, overlay, show_plane
+from mpunet_variants.support.console import warn
+from mpunet_variants.volumes.reading import open_scan, read_image, read_labels
+from mpunet_variants.volumes.volume import Image, LabelMap
+
+FALSE_POSITIVE, FALSE_NEGATIVE = np.array([0.84, 0.15, 0.16]), np.array([0.12, 0.47, 0.71])
+
+
+@dataclass(frozen=True)
+class Plate:
+    name: str
+    title: str
+    note: str
+    figure: Figure
+
+
+def run_title(model: str, views: str) -> str:
+    return as_text(f"{model}, {views} view{'s' * (views != '1')}" if views else model)
+
+
+def study_figures(results: Results) -> Iterator[Plate]:
+    yield _box_plot(results)
+    try:
+        yield from _median_case(results)
+    except MpvError as error:
+        warn(f"The report has no pictures of a case: {error}")
+    if len(results.curves):
+        yield _learning_curves(results)
+
+
+def _box_plot(results: Results) -> Plate:
+    dice = subject_dice(results.scores)
+    figure = Figure((8, 1.1 + 0.4 * len(dice)), layout="constrained")
+    axes = figure.subplots()
+    names = [run_title(*run) for run in dice]
+    axes.boxplot(list(dice.values()), tick_labels=names, orientation="horizontal", widths=0.6, showmeans=True)
+    axes.set_xlabel("a subject's mean Dice")
+    axes.invert_yaxis()
+    axes.grid(axis="x", alpha=0.3)
+    note = "Median, quartiles and mean (triangle); whiskers reach the last subject within 1.5 interquartile ranges."
+    return Plate("boxes", "Dice across subjects", note, figure)
+
+
+def _learning_curves(results: Results) -> Plate:
+    figure = Figure((9, 3.6), layout="constrained")
+    runs = results.curves.groupby(RUN, sort=False)
+    colours = class_colours(len(runs))
+    titles = {"loss": "Training loss", "validation_dice": "Dice on validation slices"}
+    for axes, (column, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        for colour, (_, rows) in zip(colours, runs, strict=True):
+            for _, fold in rows.groupby("fold"):
+                axes.plot(fold["step"], fold[column], ".-", color=colour, linewidth=0.8, markersize=3, alpha=0.8)
+        axes.set(title=title, xlabel="step")
+        axes.grid(alpha=0.3)
+    names = [run_title(*run) for run, _ in runs]
+    figure.legend([Patch(color=colour) for colour in colours], names, loc="outside right center", frameon=False)
+    return Plate("curves", "Learning curves", "One line for each fold.", figure)
+
+
+def _median_case(results: Results) -> Iterator[Plate]:
+    dice = results.scores.groupby("case")["dice"].mean().dropna().sort_values(kind="stable")
+    if dice.empty or (rows := results.files[results.files["case"] == dice.index[len(dice) // 2]]).empty:
+        return
+    # Of each model, the run with the most views.
+    shown = {row["model"]: row for row in sorted(rows.to_dict("records"), key=lambda row: int(row["views"] or 0))}
+    first: Any = next((row for row in shown.values() if row["image"]), rows.iloc[0])
+
+    def labels_at(row: Any, column: str) -> LabelMap:
+        return read_labels(open_scan(row[column], row["orientation"] or None))
+
+    truth = labels_at(first, "labels")
+    image = read_image(open_scan(first["image"], first["orientation"] or None)) if first["image"] else None
+    guesses = {run_title(row["model"], row["views"]): labels_at(row, "prediction") for row in shown.values()}
+    if not all(other.grid.same_voxels(truth.grid) for other in [*guesses.values(), image or truth]):
+        raise MpvError(f"the files of {first['case']} are on different grids.")
+    classes = dict(results.scores[["label", "name"]].drop_duplicates("label").to_numpy().tolist())
+    ignore = int(first["ignore_label"]) if first["ignore_label"] else None
+    yield Plate(
+        "median_case",
+        f"The median case, {first['case']}",
+        "The case of median Dice, on the slice with the most reference foreground.",
+        _side_by_side(image, truth, guesses, classes),
+    )
+    yield Plate(
+        "errors",
+        f"Where the errors of {first['case']} lie",
+        "False positives and negatives, summed along each axis over the reference's outline; deeper colour means "
+        "more voxels, on one scale for each row. A voxel of the wrong class counts as both.",
+        _projections(truth, guesses, list(classes), ignore),
+    )
+
+
+def _side_by_side(image: Image | None, truth: LabelMap, guesses: dict[str, LabelMap], classes: dict[int, str]) -> Figure:
+    panels = {"reference": truth} | guesses
+    rows, columns = -(-len(panels) // 3), min(3, len(panels))
+    figure = Figure((3.2 * columns, 2.9 * rows + 0.4), layout="constrained")
+    axis = int(np.argmin(truth.grid.shape) if truth.grid.is_picture else np.argmax(truth.grid.spacing.round(2)))
+    index = busiest_slice(truth, axis)
+    for number, (title, labels) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(rows, columns, number)
+        show_plane(axes, overlay(image, labels, list(classes), axis, index), truth.grid, axis, title)
+    add_class_legend(figure, classes, "outside lower center")
+    return figure
+
+
+def _projections(truth: LabelMap, guesses: dict[str, LabelMap], classes: list[int], ignore: int | None) -> Figure:
+    figure = Figure((max(4, 2 * len(guesses)), 6.6), layout="constrained")
+    true = truth.lookup(classes, ignore)[truth.indices]
+    known, present = true <= len(classes), (true > 0) & (true <= len(classes))
+    depths = []
+    for guess in guesses.values():
+        guessed = guess.lookup(classes)[guess.indices]
+        wrong = (guessed != true) & known
+        masks = wrong & (guessed > 0), wrong & present
+        depths.append([np.stack([np.count_nonzero(mask, axis=axis) for mask in masks], -1) for axis in range(3)])
+    for axis, row in enumerate(figure.subplots(3, len(guesses), squeeze=False)):
+        outline = 1 - 0.12 * present.any(axis=axis)[..., None]
+        deepest = max((np.percentile(d[axis][d[axis] > 0], 98) for d in depths if d[axis].any()), default=1)
+        for axes, title, depth in zip(row, guesses, depths, strict=True):
+            ink = np.clip(depth[axis] / deepest, 0, 1) @ (1 - np.array([FALSE_POSITIVE, FALSE_NEGATIVE]))
+            show_plane(axes, np.clip(outline - ink, 0, 1), truth.grid, axis, f"{title}\n" * (axis == 0) + PLANE_NAMES[axis])
+    patches = [Patch(color=colour) for colour in (FALSE_POSITIVE, FALSE_NEGATIVE)]
+    figure.legend(patches, ["false positive", "false negative"], loc="outside lower center", ncols=2, frameon=False)
+    return figure

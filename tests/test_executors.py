@@ -1,0 +1,81 @@
+"""A real Dask scheduler and two worker processes, all on the loopback address."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+import mpunet_variants as mpv
+from helpers import COMMAND, TINY, voxels_of
+from mpunet_variants import MpvError
+from mpunet_variants.workflows import executors
+
+
+@pytest.fixture
+def scheduler(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    local = distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", processes=True)
+    with local, ExitStack() as stack:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address, "--host", "127.0.0.1"]
+        command += ["--nthreads", "1", "--no-nanny", "--no-dashboard", "--local-directory", tmp_path]
+        workers = [stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL)) for _ in range(2)]
+        for worker in workers:
+            stack.callback(worker.kill)
+        local.wait_for_workers(2, timeout=120)
+        yield local.scheduler_address, workers
+
+
+def test_a_worker_killed_mid_fold_loses_nothing(scheduler, blobs, unseen, tmp_path):
+    address, workers = scheduler
+    project = tmp_path / "p"
+    mpv.init_project(project, blobs, views=1, settings=TINY | {"epoch_slices": 80})
+    command = [*COMMAND, "cv", project, "--folds", "2", "--steps", "300", "--cluster", address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as study:
+        while not (started := list(project.glob("cv/*/fold_*/history.csv"))):
+            assert study.poll() is None, study.stderr.read()
+            time.sleep(0.02)
+        fold = started[0].parent
+        [victim] = [w for w in workers if str(fold / ".lock") in [f.path for f in psutil.Process(w.pid).open_files()]]
+        victim.kill()
+        assert not (fold / "model.mpv").exists()
+        _, errors = study.communicate(timeout=600)
+    assert study.returncode == 0, errors
+    scores = pd.read_csv(project / "cv/scores.csv")
+    assert (scores["case"].nunique(), scores["dice"].mean() > 0.8) == (5, True)
+
+    far = mpv.predict(project, unseen / "images", tmp_path / "far", cluster=mpv.Cluster(address))
+    near = mpv.predict(project, unseen / "images", tmp_path / "near")
+    assert len(far) == 3
+    for case in far:
+        np.testing.assert_array_equal(voxels_of(far[case]), voxels_of(near[case]))
+
+
+def test_several_gpus_get_a_process_each(monkeypatch):
+    monkeypatch.setattr(executors, "nvidia_gpus", lambda: ["4", "7"])
+    tasks = {index: partial(os.getenv, "CUDA_VISIBLE_DEVICES") for index in range(4)} | {"bad": partial(int, "x")}
+    results = dict(executors.run_tasks(tasks, None))
+    assert isinstance(results.pop("bad"), ValueError)
+    assert len(results) == 4
+    assert set(results.values()) <= {"4", "7"}
+
+
+@pytest.mark.parametrize(("where", "line"), [("slurm", "#SBATCH -p gpu"), ("PBS", "#PBS -q gpu")])
+def test_job_scripts(where, line):
+    pytest.importorskip("dask_jobqueue")
+    with executors.job_queue(mpv.Cluster(where, 1, {"queue": "gpu", "cores": "2", "interface": "lo"})) as queue:
+        script = queue.job_script()
+    assert line in script
+    assert "OMP_NUM_THREADS=2" in script
+
+
+@pytest.mark.parametrize("options", [{"queue": "a\ntouch x"}, {"account": "$(touch x)"}, {"python": "x"}])
+def test_users_text_cannot_become_a_command_in_a_job_script(options):
+    with pytest.raises(MpvError, match="not allowed"):
+        mpv.Cluster("slurm", 1, options)
