@@ -1,6 +1,6 @@
 """Time scoring one case, files included, against surface-distance, and check that the values agree.
 
-    benchmark_scores.py PREDICTION REFERENCE
+benchmark_scores.py PREDICTION REFERENCE
 """
 
 import sys

@@ -60,6 +60,12 @@ def blob_scan(seed, shape=(22, 24, 20), affine=None):
     return np.rint(np.select([ball, bar], [190, 30], 100) + rng.normal(0, 6, shape)).astype(np.int16), labels, affine
 
 
+def thick_scan(seed):
+    """Coronal slices 4.5 mm apart, slightly tilted."""
+    axes = Rotation.from_rotvec(np.random.default_rng(seed).normal(0, 0.1, 3)).as_matrix() * [0.5, 4.5, 0.5]
+    return blob_scan(seed, (44, 7, 44), from_matvec(axes, -axes @ [21.5, 3, 21.5]))
+
+
 def save(path, voxels, affine):
     path.parent.mkdir(parents=True, exist_ok=True)
     nib.save(nib.Nifti1Image(voxels, affine, dtype=voxels.dtype), path)

@@ -22,7 +22,9 @@ from helpers import (
     rewrite,
     run,
     save,
+    thick_scan,
     voxels_of,
+    write_blobs,
 )
 from mpunet_variants import MpvError, MpvWarning
 from mpunet_variants.inference import model_file
@@ -58,7 +60,9 @@ def test_one_real_brain_in_48_axis_orders_gives_the_same_labels(real_data, tmp_p
     for name, shifted in {"a": voxels[1:], "b": voxels[:-1]}.items():
         save(tmp_path / f"images/{name}.nii", shifted, brain.affine)
         save(tmp_path / f"labels/{name}.nii", (shifted > np.percentile(voxels, 80)).astype(np.uint8), brain.affine)
-    mpv.init_project(tmp_path / "p", tmp_path, settings=TINY | {"stem": 2, "views": [[1, 0, 0], [1, 2, 3]], "step_mm": 9})
+    mpv.init_project(
+        tmp_path / "p", tmp_path, settings=TINY | {"stem": 2, "views": [[1, 0, 0], [1, 2, 3]], "step_mm": 9}
+    )
     model = mpv.train(tmp_path / "p", steps=40)
     paths = mpv.predict(model, real_data / "headers/niftispace", tmp_path / "out").values()
     results = [np.asarray(nib.as_closest_canonical(nib.load(path)).dataobj) for path in paths]
@@ -188,6 +192,18 @@ def test_channels_empty_labels_and_an_ignore_label_are_trained_and_predicted(dat
     paths = mpv.predict(tmp_path / "p", tmp_path / "new", tmp_path / "out")
     assert_right(voxels_of(paths["axis"]), voxels_of(unseen / "labels/case_50.nii.gz"), 0.85)
     np.testing.assert_array_equal(labels_at(paths["axis"]), labels_at(paths["files"]))
+
+
+def test_more_views_do_no_harm_on_thick_slices(tmp_path):
+    write_blobs(tmp_path / "data", range(5), thick_scan)
+    mpv.init_project(tmp_path / "p", tmp_path / "data", views=3, settings=TINY)
+    model = mpv.train(tmp_path / "p", steps=200)
+    image, labels, affine = thick_scan(9)
+    scan, scores = save(tmp_path / "new.nii", image, affine), []
+    for views in (1, 3):
+        [path] = mpv.predict(model, scan, tmp_path / str(views), views=views).values()
+        scores.append(np.mean([dice(voxels_of(path), labels, value) for value in (BALL, BAR)]))
+    assert scores[1] >= scores[0] > 0.9
 
 
 def test_too_many_views_are_refused(trained, unseen):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mpunet_variants as mpv
-from helpers import blob_scan, write_blobs
+from helpers import blob_scan, thick_scan, write_blobs
 from mpunet_variants import MpvError
 from mpunet_variants.settings.config_file import KEYS, parse_overrides, read_settings
 from mpunet_variants.training.plan import paper_sample_size
@@ -33,20 +33,9 @@ def test_the_paper_preset(blobs, tmp_path):
 
 
 def test_thick_slices_get_their_acquisition_plane_first(tmp_path):
-    write_blobs(
-        tmp_path,
-        range(3),
-        lambda seed: blob_scan(
-            seed,
-            (60, 7, 60),
-            np.diag([0.3, 4.5, 0.3, 1])
-            - np.eye(4, k=3) * 9
-            - np.eye(4, k=2) * [0, 0, 0, 14]
-            - np.eye(4, k=1) * [0, 0, 0, 9],
-        ),
-    )
+    write_blobs(tmp_path, range(3), thick_scan)
     planes = mpv.init_project(tmp_path / "p", tmp_path, views=3).planes
-    assert (planes.views[0], planes.stored_slices, planes.pixel_mm, planes.step_mm) == ((0, 1, 0), True, 0.3, 4.5)
+    assert (planes.views[0], planes.stored_slices, planes.pixel_mm, planes.step_mm) == ((0, 1, 0), True, 0.5, 4.5)
 
 
 def test_mirroring_is_planned_off_where_a_class_keeps_to_one_side(blobs, tmp_path):

@@ -73,7 +73,9 @@ def test_each_fold_is_planned_without_its_test_cases_and_keeps_the_users_edits(s
     folds = pd.read_csv(study / "p/cv/folds.csv").query("role != 'test'")
     for number, rows in folds.groupby("fold"):
         settings = ModelFile.open(study / f"p/cv/unet_2v/fold_{number}").manifest.settings
-        zooms = [nib.load(study / "images" / f"{case.lstrip(chr(39))}.nii.gz").header.get_zooms() for case in rows["case"]]
+        zooms = [
+            nib.load(study / "images" / f"{case.lstrip(chr(39))}.nii.gz").header.get_zooms() for case in rows["case"]
+        ]
         assert settings.planes.step_mm == pytest.approx(np.median(zooms, axis=0).max(), rel=1e-5)
         assert (settings.network.width, len(settings.planes.views)) == (8, 2)
 
@@ -85,7 +87,9 @@ def test_the_report_is_self_contained_and_names_stay_text(study):
     assert not re.search(r"<img src=x|<b>|<script|<link|href=", page)
     figures = {"boxes", "median_case", "errors", "curves"}
     assert page.count('src="data:image/png') == len(figures)
-    assert {path.name for path in (folder / "figures").iterdir()} == {f"{n}.{s}" for n in figures for s in ("png", "pdf")}
+    assert {path.name for path in (folder / "figures").iterdir()} == {
+        f"{n}.{s}" for n in figures for s in ("png", "pdf")
+    }
     assert r"\textless{}b\textgreater{}50\% ball" in (folder / "tables/classes.tex").read_text()
     assert not any(re.search(r"(^|,)\"?=", path.read_text(), re.MULTILINE) for path in folder.rglob("*.csv"))
 

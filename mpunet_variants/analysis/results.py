@@ -54,7 +54,9 @@ def _read(path: Path, columns: list[str]) -> pd.DataFrame:
     for column in columns:
         if column in PATHS:
             cells = [cell.split(CHANNEL_SEPARATOR) if cell else [] for cell in table[column]]
-            table[column] = pd.Series([tuple(located(part, path.parent) for part in cell) for cell in cells], dtype=object)
+            table[column] = pd.Series(
+                [tuple(located(part, path.parent) for part in cell) for cell in cells], dtype=object
+            )
         elif column in NUMBERS:
             try:
                 table[column] = pd.to_numeric(table[column])

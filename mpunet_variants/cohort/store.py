@@ -4,6 +4,7 @@ import hashlib
 import threading
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from cachetools import LRUCache
@@ -14,7 +15,6 @@ from mpunet_variants.support.files import atomic, write_bytes
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import Image, LabelMap
 
-STORE_VERSION = 1  # part of every key: raise it when an entry's meaning changes
 HELD_BYTES = 1024 * 2**20
 MAPPED_FROM_BYTES = 8 * 2**20  # smaller arrays are read, since each map holds a file descriptor
 POINTS_PER_CLASS = 2000
@@ -24,6 +24,7 @@ APART_VOXELS = 4
 class Summary(BaseModel):
     """What planning and checking need of a case. Lists follow `values`, without the background."""
 
+    version: Literal[1] = 1  # raise it when an entry's meaning changes, and old ones are made again
     key: str
     digest: str  # of the image's voxels, whatever their format and axis order
     shape: tuple[int, ...]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.splitting import leaks
-from mpunet_variants.cohort.store import STORE_VERSION, Scan, Store, Summary, summarise
+from mpunet_variants.cohort.store import Scan, Store, Summary, summarise
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.settings.schema import MAX_CLASSES, Reading
 from mpunet_variants.support.console import listed, progress, warn
@@ -76,7 +76,7 @@ def survey(
                 return pair.read()[0]
             with blaming(pair.case.labels):
                 files = digest_files(pair.image.files), digest_files(pair.labels.files)
-            key = digest_text(STORE_VERSION, files, reading.orientation)
+            key = digest_text(files, reading.orientation)
             return store.summary(key) or pair.read(key)
         except MpvError as error:
             return error

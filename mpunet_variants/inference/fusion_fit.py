@@ -45,7 +45,9 @@ def fit_fusion(votes: Votes, views: int) -> Fusion:
     return Fusion(weights=x[:-classes].reshape(classes, views).T.tolist(), bias=x[-classes:].tolist(), fitted=True)
 
 
-def choose_fusions(scans: list[Votes], *, least_gain: float = 0, thick_slices: bool = False) -> tuple[list[Fusion], Validation]:
+def choose_fusions(
+    scans: list[Votes], *, least_gain: float = 0, thick_slices: bool = False
+) -> tuple[list[Fusion], Validation]:
     """Return a fusion for each number of views, and the scores of the full one beside its rivals.
 
     A fit must beat averaging by more than `least_gain`. With `thick_slices`, so must each further view.

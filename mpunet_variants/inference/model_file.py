@@ -58,7 +58,7 @@ class Effort(Section):
     waiting_seconds: float  # for batches
     parameters: int
     device: str
-    settings_digest: str
+    scale: int  # by which a GPU multiplied the planned widths and batch
     data_digest: str
 
 

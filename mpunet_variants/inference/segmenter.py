@@ -13,12 +13,12 @@ from mpunet_variants.inference.model_file import NETWORK, SCOUT, ModelFile, dama
 from mpunet_variants.inference.runtime import Runtime
 from mpunet_variants.inference.search import PAYING_SHARE, coarse_image, dilated, scout_hints, touched_neighbours
 from mpunet_variants.planes.region import Region, block_shape
+from mpunet_variants.planes.views import check_extent
 from mpunet_variants.support.files import PathLike
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import Image, LabelMap
 
 FAR_FACTOR = 1.5  # this many times beyond the training scans' spacing or extent earns a warning
-MAX_PIXELS_PER_VIEW = 2**32
 
 
 class Member:
@@ -74,11 +74,7 @@ class Segmenter:
                 f"has {channels} channels or time points, but the model expects {self.settings.data.channels}. "
                 "Give one volume with the channels that it was trained on."
             )
-        if np.prod(grid.extent_mm / planes.pixel_mm + 1) * planes.pixel_mm / planes.step_mm > MAX_PIXELS_PER_VIEW:
-            raise MpvError(
-                f"spans {_triple(grid.extent_mm)} mm, too much for a model with {planes.pixel_mm:g} mm pixels. "
-                "Check the spacing and its unit in the header, or crop the scan."
-            )
+        check_extent(grid, planes)
         return [
             f"has a {name} of {_triple(found)} mm, far from the training scans' ({_triple(low)} to {_triple(high)})."
             for name, found, (low, high) in [

@@ -5,9 +5,11 @@ from itertools import product
 
 import numpy as np
 
+from mpunet_variants.errors import MpvError
 from mpunet_variants.settings.schema import Planes
 from mpunet_variants.volumes.grid import Grid
 
+MAX_PIXELS_PER_VIEW = 2**32
 GOLDEN = (1 + 5**0.5) / 2
 ICOSAHEDRON_DIAGONALS = [np.roll([0, 1, sign * GOLDEN], shift) for sign in (1, -1) for shift in range(3)]
 FACE_DIAGONALS = [(1, 1, 0), (0, 1, -1), (1, 0, -1), (1, -1, 0), (0, 1, 1), (1, 0, 1)]
@@ -55,6 +57,15 @@ def view_axes(normal: np.ndarray) -> np.ndarray:
     down = np.array([0.0, 0, -1]) if abs(normal[2]) < 1 - 1e-6 else np.array([1.0, 0, 0])
     rows = unit(down - (down @ normal) * normal)
     return np.column_stack([normal, rows, np.cross(normal, rows)])
+
+
+def check_extent(grid: Grid, planes: Planes) -> None:
+    """Refuse a scan that would take hours to cover, which is nearly always a wrong unit."""
+    if np.prod(grid.extent_mm / planes.pixel_mm + 1) * planes.pixel_mm / planes.step_mm > MAX_PIXELS_PER_VIEW:
+        raise MpvError(
+            f"spans {grid.extent_mm.max():.0f} mm, too much for pixels of {planes.pixel_mm:.3g} mm. "
+            "Check the spacing and its unit in the header, or crop the scan."
+        )
 
 
 def view_steps(grid: Grid, planes: Planes, view: int) -> np.ndarray:

@@ -104,7 +104,9 @@ def _median_case(results: Results) -> Iterator[Plate]:
     )
 
 
-def _side_by_side(image: Image | None, truth: LabelMap, guesses: dict[str, LabelMap], classes: dict[int, str]) -> Figure:
+def _side_by_side(
+    image: Image | None, truth: LabelMap, guesses: dict[str, LabelMap], classes: dict[int, str]
+) -> Figure:
     panels = {"reference": truth} | guesses
     rows, columns = -(-len(panels) // 3), min(3, len(panels))
     figure = Figure((3.2 * columns, 2.9 * rows + 0.4), layout="constrained")
@@ -132,7 +134,9 @@ def _projections(truth: LabelMap, guesses: dict[str, LabelMap], classes: list[in
         deepest = max((np.percentile(d[axis][d[axis] > 0], 98) for d in depths if d[axis].any()), default=1)
         for axes, title, depth in zip(row, guesses, depths, strict=True):
             ink = np.clip(depth[axis] / deepest, 0, 1) @ (1 - np.array([FALSE_POSITIVE, FALSE_NEGATIVE]))
-            show_plane(axes, np.clip(outline - ink, 0, 1), truth.grid, axis, f"{title}\n" * (axis == 0) + PLANE_NAMES[axis])
+            show_plane(
+                axes, np.clip(outline - ink, 0, 1), truth.grid, axis, f"{title}\n" * (axis == 0) + PLANE_NAMES[axis]
+            )
     patches = [Patch(color=colour) for colour in (FALSE_POSITIVE, FALSE_NEGATIVE)]
     figure.legend(patches, ["false positive", "false negative"], loc="outside lower center", ncols=2, frameon=False)
     return figure

@@ -9,7 +9,14 @@ import pandas as pd
 from matplotlib.cbook import boxplot_stats
 
 from mpunet_variants.analysis.results import Results
-from mpunet_variants.analysis.statistics import RUN, class_summary, mean_dice_by_run, model_tests, subject_dice, view_tests
+from mpunet_variants.analysis.statistics import (
+    RUN,
+    class_summary,
+    mean_dice_by_run,
+    model_tests,
+    subject_dice,
+    view_tests,
+)
 from mpunet_variants.support.files import write_bytes
 from mpunet_variants.support.tables import write_table
 
@@ -85,7 +92,9 @@ def main_table(results: Results) -> Table:
     if len(results.trainings):
         frame = frame.join(results.trainings.groupby(RUN)[["minutes", "steps", "parameters"]].mean())
     note = "Dice is the mean over cases, then over foreground classes; SD is over subjects."
-    note += " Minutes, steps and parameters are those of one training, averaged over folds." * bool(len(results.trainings))
+    note += " Minutes, steps and parameters are those of one training, averaged over folds." * bool(
+        len(results.trainings)
+    )
     return Table("summary", "Dice by core and views", note, frame.reset_index())
 
 
@@ -99,9 +108,17 @@ def class_table(results: Results) -> Table:
 
 def study_tables(results: Results) -> list[Table]:
     scores = results.scores
-    parts = {"whislo": "low_whisker", "q1": "lower_quartile", "med": "median", "q3": "upper_quartile", "whishi": "high_whisker"}
+    parts = {
+        "whislo": "low_whisker",
+        "q1": "lower_quartile",
+        "med": "median",
+        "q3": "upper_quartile",
+        "whishi": "high_whisker",
+    }
     boxes = [
-        dict(zip(RUN, run, strict=True)) | {name: box[key] for key, name in parts.items()} | {"outliers": len(box["fliers"])}
+        dict(zip(RUN, run, strict=True))
+        | {name: box[key] for key, name in parts.items()}
+        | {"outliers": len(box["fliers"])}
         for run, dice in subject_dice(scores).items()
         for box in boxplot_stats(dice.to_numpy())
     ]

@@ -90,12 +90,9 @@ def digest_text(*parts: object) -> str:
 
 def read_text(path: Path) -> str:
     """Read a file that a user saved, in whichever encoding."""
-    from charset_normalizer import from_path
+    from bs4.dammit import UnicodeDammit
 
     try:
-        text = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False).best()
+        return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     except OSError as error:
         raise MpvError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if text is None:
-        raise MpvError(f"{path} is not a text file. Save it as UTF-8 text (a spreadsheet as CSV).")
-    return str(text)

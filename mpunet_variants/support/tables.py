@@ -32,7 +32,7 @@ def read_table(path: Path, required: Sequence[str]) -> list[dict[str, str]]:
             header = [_column_name(cell) for cell in line]
             if set(required) <= set(header):
                 return _rows(path, header, lines[start + 1 :], required)
-    raise MpvError(f"{path} has no header row with the columns {', '.join(required)}. Add one.")
+    raise MpvError(f"{path} has no header row with the columns {', '.join(required)}. Add one; save it as CSV.")
 
 
 def _column_name(cell: str) -> str:

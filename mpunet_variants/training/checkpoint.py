@@ -13,6 +13,7 @@ from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
 from mpunet_variants.inference.model_file import Validation
 from mpunet_variants.inference.search import Margins
+from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.files import atomic
 
 CHECKPOINT_FORMAT = 1
@@ -38,7 +39,7 @@ class Progress(BaseModel):
 
 class State(BaseModel):
     format: int = CHECKPOINT_FORMAT
-    settings_digest: str
+    settings: Settings
     data_digest: str
     minutes: float | None
     steps: int | None

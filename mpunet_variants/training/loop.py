@@ -101,7 +101,9 @@ class Loop:
         self.state.averaged += 1
         weights = self.trainer.network.get_weights()
         means = self.arrays.get("kept", weights)
-        self.arrays["kept"] = [mean + (new - mean) / self.state.averaged for mean, new in zip(means, weights, strict=True)]
+        self.arrays["kept"] = [
+            mean + (new - mean) / self.state.averaged for mean, new in zip(means, weights, strict=True)
+        ]
 
     def _learning_rate(self) -> float:
         training, fraction = self.trainer.settings.training, self.state.fraction

@@ -45,7 +45,9 @@ def _merged(parts: list[Results]) -> Results:
     for kind in COLUMNS:
         frames = [getattr(part, kind) for part in parts]
         if len(set(runs)) < len(runs):
-            frames = [f.assign(model=[f"{name}: {m}" for m in f["model"]]) for name, f in zip(names, frames, strict=True)]
+            frames = [
+                f.assign(model=[f"{name}: {m}" for m in f["model"]]) for name, f in zip(names, frames, strict=True)
+            ]
         tables[kind] = pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
     # Pairing needs one grouping; the coarsest is the one that knew of repeat scans.
     coarsest = min((part.scores for part in parts), key=lambda scores: scores["subject"].nunique())

@@ -109,7 +109,7 @@ def _keep_folds(path: Path, splits: list[list[Case]], *, restart: bool) -> None:
         for number, split in enumerate(splits)
         for case in split
     ]
-    if path.exists() and not restart and any(path.parent.glob("*/fold_*/*.*z")) | any(path.parent.glob("*/*/*.mpv")):
+    if path.exists() and not restart and any(path.parent.glob("*/fold_*")):
         earlier = {tuple(row[column] for column in FOLD_COLUMNS) for row in read_table(path, FOLD_COLUMNS)}
         if earlier != {tuple(row.values()) for row in rows}:
             raise MpvError(
@@ -150,7 +150,9 @@ def _collected(name: str, tasks: dict[Key, Fold], done: dict[Key, FoldResult]) -
             ]
             reading = {"orientation": data.orientation or "", "ignore_label": str(data.ignore_label or "")}
             rows["files"] += [
-                run | reading | {"case": c.name, "prediction": (task.prediction(c),), "labels": (c.labels,), "image": c.image}
+                run
+                | reading
+                | {"case": c.name, "prediction": (task.prediction(c),), "labels": (c.labels,), "image": c.image}
                 for c in task.tests
             ]
             rows["trainings"].append(run | result.training)

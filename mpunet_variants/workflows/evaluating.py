@@ -111,7 +111,9 @@ class _Scorer:
     tolerance_mm: float
 
     def partner(self, case: Case, scans: dict[str, Path], kind: str) -> Path:
-        found = scans.get(case.name) or next((p for n, p in scans.items() if n.casefold() == case.name.casefold()), None)
+        found = scans.get(case.name) or next(
+            (p for n, p in scans.items() if n.casefold() == case.name.casefold()), None
+        )
         if not found:
             raise MpvError(f"{case.labels} has no {kind} of the same name. Add it, or remove the reference.")
         return found
@@ -145,7 +147,13 @@ def _results(scorer: _Scorer, scored: dict[Case, list[dict[str, Any]]], classes:
         for row in with_undefined(rows, classes)
     ]
     files = [
-        run | {"case": c.name, "prediction": (scorer.partner(c, scorer.guesses, ""),), "labels": (c.labels,), "image": c.image}
+        run
+        | {
+            "case": c.name,
+            "prediction": (scorer.partner(c, scorer.guesses, ""),),
+            "labels": (c.labels,),
+            "image": c.image,
+        }
         for c in scored
     ]
     return Results(name, pd.DataFrame(scores, columns=SCORE_COLUMNS), pd.DataFrame(files, columns=FILE_COLUMNS))

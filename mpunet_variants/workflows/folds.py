@@ -96,7 +96,9 @@ class Fold:
                 inputs=self._inputs(),
                 scores=[{"case": case.name} | row for case in self.tests for row in self._scored(case)],
                 training={"minutes": effort.seconds / 60, "steps": effort.steps, "parameters": effort.parameters},
-                curve=[{c: float(row[c] or "nan") for c in columns} for row in read_table(self.folder / HISTORY, columns)],
+                curve=[
+                    {c: float(row[c] or "nan") for c in columns} for row in read_table(self.folder / HISTORY, columns)
+                ],
             )
             write_bytes(self.folder / RESULT, result.model_dump_json().encode())
         return result

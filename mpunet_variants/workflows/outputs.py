@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from mpunet_variants.errors import MpvError
 from mpunet_variants.cohort.cases import relative
+from mpunet_variants.errors import MpvError
 from mpunet_variants.settings.schema import Data
 from mpunet_variants.support.files import digest_text, write_bytes
 

@@ -20,8 +20,8 @@ from mpunet_variants.volumes.reading import blaming, open_scan, read_image, spli
 from mpunet_variants.volumes.source import Source
 from mpunet_variants.volumes.volume import Image, LabelMap
 from mpunet_variants.volumes.writing import nifti_bytes
-from mpunet_variants.workflows.outputs import Outputs, Record, write_classes
 from mpunet_variants.workflows.executors import Cluster, is_local, run_tasks
+from mpunet_variants.workflows.outputs import Outputs, Record, write_classes
 
 SCANS_PER_TASK = 25  # on a cluster: enough to pay for loading the model
 Scans = dict[str, tuple[Path, ...]]
@@ -136,7 +136,9 @@ class _Batch:
             elif inside := list(scans_in(path)):
                 found += inside
             else:
-                self.tally.failures.append(f"{path} holds no scans in a known format. Give the folder that they are in.")
+                self.tally.failures.append(
+                    f"{path} holds no scans in a known format. Give the folder that they are in."
+                )
         clashes: list[str] = []
         # A file named twice, or by both halves of a .hdr/.img pair, is one scan.
         once = {(name, _identity(path)): (name, path) for name, path in found}

@@ -15,8 +15,9 @@ from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.model_file import MODEL_NAME, Effort, Manifest, ModelFile, Seen, write_model
 from mpunet_variants.inference.search import Scout
 from mpunet_variants.networks.registry import find_core
+from mpunet_variants.planes.views import check_extent
 from mpunet_variants.reports.history import save_history_plot
-from mpunet_variants.settings.config_file import changed
+from mpunet_variants.settings.config_file import changed, differences
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.console import listed, say, warn
 from mpunet_variants.support.files import PathLike, digest_text, locked
@@ -25,6 +26,7 @@ from mpunet_variants.support.tables import write_table
 from mpunet_variants.training.checkpoint import Arrays, State, load_checkpoint
 from mpunet_variants.training.keeper import Keeper
 from mpunet_variants.training.plan import scout_settings
+from mpunet_variants.volumes.reading import blaming
 from mpunet_variants.workflows.info import say_validation
 from mpunet_variants.workflows.initialising import budget_in_words, plan_in_words
 from mpunet_variants.workflows.project import CASES, CONFIG, Project
@@ -84,23 +86,24 @@ class Job:
     ) -> None:
         self.folder, self.settings, self.store = folder, settings, store
         self.cases = sorted(cases, key=lambda case: case.name)  # sorting the table must not change the run
+        self._summaries = [summaries[case.name] for case in self.cases]
         self.scans = {role: [summaries[c.name] for c in self.cases if c.role == role] for role in (TRAIN, VALIDATION)}
-        # Only what differs from the defaults, so that a setting added later does not orphan a run.
-        # Names and the planned budget may change without making it another run.
-        values = settings.model_dump(exclude_defaults=True, exclude={"data": {"classes"}, "training": {"minutes"}})
-        self.settings_digest = digest_text(values, list(settings.data.classes))
         self.data_digest = digest_text([[scan.key for scan in scans] for scans in self.scans.values()])
 
     def is_finished(self) -> bool:
         if (self.folder / CHECKPOINT).exists() or not (self.folder / MODEL_NAME).exists():
             return False
-        effort = ModelFile.open(self.folder).manifest.effort
-        self._check_unchanged(effort.settings_digest, effort.data_digest, MODEL_NAME)
+        manifest = ModelFile.open(self.folder).manifest
+        self._check_unchanged(manifest.settings, manifest.effort, MODEL_NAME)
         return True
 
-    def _check_unchanged(self, settings_digest: str, data_digest: str, name: str) -> None:
-        if (settings_digest, data_digest) != (self.settings_digest, self.data_digest):
-            what = f"settings in {CONFIG}" if data_digest == self.data_digest else f"scans, labels or roles in {CASES}"
+    def _check_unchanged(self, used: Settings, run: State | Effort, name: str) -> None:
+        # Class names and the planned budget may change without making it another run.
+        keys = set(differences(_scaled(self.settings, run.scale), used)) - {"training.minutes", "preset", "format"}
+        keys -= {"data.classes"} if self.settings.data.classes.keys() == used.data.classes.keys() else set()
+        if keys or run.data_digest != self.data_digest:
+            what = f"settings in {CONFIG} ({listed(sorted(keys))})"
+            what = what if run.data_digest == self.data_digest else f"scans, labels or roles in {CASES}"
             raise MpvError(
                 f"The {what} have changed since {self.folder / name} was made. "
                 "Undo the change, or train again from nothing with --restart."
@@ -109,7 +112,10 @@ class Job:
     def run(self, minutes: float | None, steps: int | None, started: float) -> Manifest:
         resumed = load_checkpoint(self.folder / CHECKPOINT) if (self.folder / CHECKPOINT).exists() else None
         if resumed:
-            self._check_unchanged(resumed[0].settings_digest, resumed[0].data_digest, CHECKPOINT)
+            self._check_unchanged(resumed[0].settings, resumed[0], CHECKPOINT)
+        for case, scan in zip(self.cases, self._summaries, strict=True):
+            with blaming(case.image[0]):
+                check_extent(scan.grid, self.settings.planes)
         self._warn_of_unlisted_labels()
         from mpunet_variants.networks.backend import ON_GPU, keras  # Deferred: mistakes show before this slow import.
         from mpunet_variants.training.stages import Stages
@@ -150,7 +156,7 @@ class Job:
                     waiting_seconds=state.main.waiting_seconds,
                     parameters=parameters,
                     device=device,
-                    settings_digest=self.settings_digest,
+                    scale=state.scale,
                     data_digest=self.data_digest,
                 ),
             )
@@ -163,12 +169,13 @@ class Job:
         return manifest
 
     def _new_state(self, *, on_gpu: bool) -> tuple[State, Arrays]:
+        scale = self.settings.training.gpu_scale if on_gpu else 1
         return State(
-            settings_digest=self.settings_digest,
+            settings=_scaled(self.settings, scale),
             data_digest=self.data_digest,
             minutes=self.settings.training.minutes,
             steps=None,
-            scale=self.settings.training.gpu_scale if on_gpu else 1,
+            scale=scale,
             mixed_precision=on_gpu,
         ), {}
 
