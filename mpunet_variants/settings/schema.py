@@ -113,6 +113,7 @@ class Planes(Section):
 
 
 class Augmentation(Section):
+    posed: float = Field(0.5, ge=0, le=1, description="Share of slices that are tilted, spun, zoomed or mirrored.")
     tilt_degrees: float = Field(10, ge=0, le=180, description="Standard deviation of a plane's tilt.")
     spin_degrees: float = Field(10, ge=0, le=180, description="Standard deviation of its turn about the normal.")
     zoom: float = Field(0.1, ge=0, le=1, description="Largest change of scale along each axis, as a logarithm.")

@@ -12,7 +12,7 @@ from mpunet_variants.planes.sampling import NO_DISPLACEMENT, sample_classes, sam
 from mpunet_variants.planes.views import plane_to_voxel, view_steps
 from mpunet_variants.settings.schema import Settings
 
-SCALED_BY_STRENGTH = ("tilt_degrees", "spin_degrees", "zoom", "intensity", "elastic_probability")
+SCALED_BY_STRENGTH = ("posed", "tilt_degrees", "spin_degrees", "zoom", "intensity", "elastic_probability")
 REDRAWS_PER_SLOT = 10  # times the batch size; then any slice is accepted
 # A batch: (n, rows, columns, channels) pixels, and (n, rows, columns, classes) shares.
 Batch = tuple[np.ndarray, np.ndarray]
@@ -23,6 +23,7 @@ class _Pose:
     view: int
     turn_and_zoom: np.ndarray  # (3, 3), on (plane, row, column)
     mirrored: bool
+    plain: bool  # on the lattice that prediction uses, where an aligned view blends no voxels
 
 
 class Batches:
@@ -38,7 +39,7 @@ class Batches:
         self._store, self._scans, self._hints, self._settings = store, scans, hints, settings
         full = settings.augmentation
         weakened = {name: strength * getattr(full, name) for name in SCALED_BY_STRENGTH}
-        self._augmentation = full.model_copy(update=weakened | {"mirror": full.mirror and strength > 0})
+        self._augmentation = full.model_copy(update=weakened)
         self._steps: dict[tuple[int, int], np.ndarray] = {}
         # For each class that occurs, its scans and its place among their values: rare classes get an equal turn.
         self._holders = [
@@ -101,9 +102,11 @@ class Batches:
         if planes.stored_slices:  # they carry the detail: show them at least half the time, and never blend them
             views[rng.random(count) < 0.5] = 0
             degrees[views == 0, 1:], zoom[views == 0, 0] = 0, 1
+        plain = rng.random(count) >= augmentation.posed
+        degrees[plain], zoom[plain] = 0, 1
         matrices = Rotation.from_rotvec(degrees, degrees=True).as_matrix() * zoom[:, None, :]
-        mirrored = np.less(rng.random(count), 0.5 * augmentation.mirror)
-        return [_Pose(*pose) for pose in zip(views.tolist(), matrices, mirrored.tolist(), strict=True)]
+        mirrored = np.less(rng.random(count), 0.5 * augmentation.mirror) & ~plain
+        return [_Pose(*pose) for pose in zip(views.tolist(), matrices, mirrored.tolist(), plain.tolist(), strict=True)]
 
     def _posed_steps(self, number: int, scan: Scan, pose: _Pose) -> np.ndarray:
         if (number, pose.view) not in self._steps:
@@ -123,6 +126,7 @@ class Batches:
         at = jitter + np.array([0, (crop - 1) / 2, (crop - 1) / 2])
         if planes.stored_slices and pose.view == 0:
             at[0] = np.trunc(at[0] / 2)
+        at = np.rint(at) if pose.plain else at
         matrix = plane_to_voxel(scan.image.grid, self._posed_steps(number, scan, pose), voxel, at)
         displacement, weight = NO_DISPLACEMENT, 1.0
         if rng.random() < augmentation.elastic_probability:

@@ -20,6 +20,7 @@ SEARCH_BELOW_SHARE = 0.15  # of foreground; above this the region is most of the
 BLOCK_PIXELS = 4
 
 PAPER_AUGMENTATION = {
+    "posed": 1,
     "tilt_degrees": 5.73,  # noise of 0.1 on a unit normal
     "spin_degrees": 0,
     "zoom": 0,
