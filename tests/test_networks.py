@@ -43,7 +43,7 @@ def assert_onnx_matches(network, shape):
 @pytest.mark.parametrize(("lean", "stem"), [(False, 1), (True, 2), (True, 3)])
 def test_onnx_matches_keras(core, lean, stem):
     network = assemble(Network(core=core, width=6, levels=3, lean=lean, stem=stem), 3, 4)
-    assert_onnx_matches(network, (2, 24, 36, 3))
+    assert_onnx_matches(network, (2, 24, 48, 3))
 
 
 @pytest.mark.parametrize("core", PAPER_PARAMETERS)

@@ -86,6 +86,8 @@ class Fold:
     def __call__(self) -> FoldResult:
         with locked(self.folder):
             if not (job := self._job()).is_finished():
+                for case in self.tests:  # left by a model that has since been deleted
+                    self.prediction(case).unlink(missing_ok=True)
                 import_module("mpunet_variants.training.stages")  # not charged, or a process's first fold would lose
                 job.run(self.minutes, self.steps, time.monotonic())
             request = Request(self.folder / MODEL_NAME, self.folder.parent / "predictions")
