@@ -36,7 +36,9 @@ def guess_subjects(names: list[str]) -> list[str]:
     visited = {rest for marker, group in holders.items() if marker and len(group) > 1 for rest in group}
     # In mouse_M01 the number is all that tells animals apart: it is a visit only if other names share it.
     return [
-        name if re.fullmatch(r"\W*_*[a-z]*\d+[a-z]*", marker) and not re.search(r"\d|^sub-", rest) and rest not in visited else rest or name
+        name
+        if re.fullmatch(r"\W*_*[a-z]*\d+[a-z]*", marker) and not re.search(r"\d|^sub-", rest) and rest not in visited
+        else rest or name
         for name, rest, marker in zip(names, rests, markers, strict=True)
     ]
 

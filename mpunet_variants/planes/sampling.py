@@ -72,91 +72,99 @@ def sample_classes(
     return out
 
 
-@njit(inline="always")
-def _position(matrix: np.ndarray, shift: np.ndarray, plane: int, row: int, column: int) -> tuple[float, float, float]:
-    u, v = float(row), float(column)
-    if shift.size:
-        u += shift[0, row, column]
-        v += shift[1, row, column]
-    return (
-        matrix[0, 0] * plane + matrix[0, 1] * u + matrix[0, 2] * v + matrix[0, 3],
-        matrix[1, 0] * plane + matrix[1, 1] * u + matrix[1, 2] * v + matrix[1, 3],
-        matrix[2, 0] * plane + matrix[2, 1] * u + matrix[2, 2] * v + matrix[2, 3],
-    )
+@njit(cache=True, nogil=True, fastmath=True)
+def _locate(
+    matrix: np.ndarray,
+    shift: np.ndarray,
+    plane: int,
+    row: int,
+    shape: tuple[int, int, int],
+    offsets: np.ndarray,
+    fractions: np.ndarray,
+    inside: np.ndarray,
+) -> None:
+    """Find a row's pixels among the voxels, in loops simple enough to vectorise.
+
+    For each axis, `offsets` gets the flat offsets of the voxels below and above, and `fractions` the way between them.
+    """
+    columns, stride = len(inside), 1
+    inside[:] = True
+    for axis in range(2, -1, -1):
+        start = matrix[axis, 0] * plane + matrix[axis, 1] * row + matrix[axis, 3]
+        down, across, last = matrix[axis, 1], matrix[axis, 2], shape[axis] - 1
+        lows, highs, between = offsets[axis, 0], offsets[axis, 1], fractions[axis]
+        for column in range(columns):
+            between[column] = start + across * np.int32(column)
+        if shift.size:
+            for column in range(columns):
+                between[column] += down * shift[0, row, column] + across * shift[1, row, column]
+        for column in range(columns):
+            # Planes often fall exactly on a voxel's face; the slack keeps header rounding from deciding.
+            inside[column] &= abs(between[column] - last / 2) <= last / 2 + 0.501
+        for column in range(columns):
+            position = min(max(between[column], np.float32(0)), np.float32(last))
+            low = np.int32(position)
+            lows[column], highs[column] = low * stride, min(low + 1, last) * stride
+            between[column] = position - np.float32(low)
+        stride *= shape[axis]
 
 
 @njit(inline="always")
-def _inside(x: float, y: float, z: float, nx: int, ny: int, nz: int) -> bool:
-    # Planes often fall exactly on a voxel's face; the slack keeps header rounding from deciding.
-    return -0.501 <= x <= nx - 0.499 and -0.501 <= y <= ny - 0.499 and -0.501 <= z <= nz - 0.499
-
-
-@njit(inline="always")
-def _neighbours(position: float, length: int, stride: int) -> tuple[np.uint64, np.uint64, np.float32]:
-    """Offsets of the two voxels around a position, unsigned to spare numba's wrap-around checks."""
-    position = min(max(position, 0.0), length - 1.0)
-    low = int(position)
-    return np.uint64(low * stride), np.uint64(min(low + 1, length - 1) * stride), np.float32(position - low)
-
-
-@njit(inline="always")
-def _between(values: np.ndarray, low: np.uint64, high: np.uint64, fraction: np.float32) -> np.float32:
-    start = np.float32(values[low])
-    return start + fraction * (np.float32(values[high]) - start)
+def _blend(low: np.float32, high: np.float32, fraction: np.float32) -> np.float32:
+    return np.float32(low) + fraction * (np.float32(high) - np.float32(low))
 
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _sample_image(
     voxels: np.ndarray, matrix: np.ndarray, shift: np.ndarray, scaling: np.ndarray, bend: np.float32, out: np.ndarray
 ) -> None:
-    nx, ny, nz, channels = voxels.shape
-    flat = voxels.reshape(-1)
-    for channel in range(channels):
-        c, outside, centre = np.uint64(channel), scaling[channel, 0], scaling[channel, 1]
-        gain = np.float32(1) / scaling[channel, 2]
-        for row in range(out.shape[2]):
-            for plane in range(out.shape[0]):  # within a row, neighbouring planes share cache lines
-                line = out[plane, channel, row]
-                for column in range(len(line)):
-                    x, y, z = _position(matrix, shift, plane, row, column)
+    flat, columns = voxels.reshape(-1, voxels.shape[3]), out.shape[3]
+    # Unsigned offsets spare numba's checks for negative indices.
+    at, fractions = np.empty((3, 2, columns), np.uint32), np.empty((3, columns), np.float32)
+    inside = np.empty(columns, np.bool_)
+    for row in range(out.shape[2]):
+        for plane in range(out.shape[0]):  # within a row, neighbouring planes share cache lines
+            _locate(matrix, shift, plane, row, voxels.shape[:3], at, fractions, inside)
+            for c in range(flat.shape[1]):
+                outside, centre, gain = scaling[c, 0], scaling[c, 1], np.float32(1) / scaling[c, 2]
+                for n in range(columns):
                     value = outside
-                    if _inside(x, y, z, nx, ny, nz):
-                        x0, x1, fx = _neighbours(x, nx, ny * nz * channels)
-                        y0, y1, fy = _neighbours(y, ny, nz * channels)
-                        z0, z1, fz = _neighbours(z, nz, channels)
-                        z0, z1 = z0 + c, z1 + c
-                        near = _between(flat, x0 + y0 + z0, x0 + y0 + z1, fz)
-                        near += fy * (_between(flat, x0 + y1 + z0, x0 + y1 + z1, fz) - near)
-                        far = _between(flat, x1 + y0 + z0, x1 + y0 + z1, fz)
-                        far += fy * (_between(flat, x1 + y1 + z0, x1 + y1 + z1, fz) - far)
-                        value = near + fx * (far - near)
+                    if inside[n]:
+                        x0, x1, y0, y1 = at[0, 0, n], at[0, 1, n], at[1, 0, n], at[1, 1, n]
+                        z0, z1, fy, fz = at[2, 0, n], at[2, 1, n], fractions[1, n], fractions[2, n]
+                        low = _blend(flat[x0 + y0 + z0, c], flat[x0 + y0 + z1, c], fz)
+                        near = _blend(low, _blend(flat[x0 + y1 + z0, c], flat[x0 + y1 + z1, c], fz), fy)
+                        low = _blend(flat[x1 + y0 + z0, c], flat[x1 + y0 + z1, c], fz)
+                        far = _blend(low, _blend(flat[x1 + y1 + z0, c], flat[x1 + y1 + z1, c], fz), fy)
+                        value = _blend(near, far, fractions[0, n])
                     value = (value - centre) * gain
                     if abs(value) > bend:
                         value = np.sign(value) * bend * (np.float32(1) + np.log(abs(value) / bend))
-                    line[column] = value
+                    out[plane, c, row, n] = value
 
 
 @njit(cache=True, nogil=True)
 def _sample_classes(
     indices: np.ndarray, lookup: np.ndarray, matrix: np.ndarray, shift: np.ndarray, linear: bool, out: np.ndarray
 ) -> None:
-    nx, ny, nz = indices.shape
-    flat = indices.reshape(-1)
+    flat, columns = indices.reshape(-1), out.shape[1]
+    at, fractions = np.empty((3, 2, columns), np.uint32), np.empty((3, columns), np.float32)
+    inside, one = np.empty(columns, np.bool_), np.float32(1)
     for row in range(out.shape[0]):
-        for column in range(out.shape[1]):
-            x, y, z = _position(matrix, shift, 0, row, column)
-            if not _inside(x, y, z, nx, ny, nz):
-                out[row, column, 0] = 1
-                continue
-            if not linear:
-                x, y, z = np.floor(x + 0.5), np.floor(y + 0.5), np.floor(z + 0.5)
-            x0, x1, fx = _neighbours(x, nx, ny * nz)
-            y0, y1, fy = _neighbours(y, ny, nz)
-            z0, z1, fz = _neighbours(z, nz, 1)
-            for corner in range(8 if linear else 1):
-                i, wx = (x1, fx) if corner & 4 else (x0, np.float32(1) - fx)
-                j, wy = (y1, fy) if corner & 2 else (y0, np.float32(1) - fy)
-                k, wz = (z1, fz) if corner & 1 else (z0, np.float32(1) - fz)
-                index = lookup[flat[i + j + k]]
+        _locate(matrix, shift, 0, row, indices.shape, at, fractions, inside)
+        for n in range(columns):
+            fx, fy, fz = fractions[0, n], fractions[1, n], fractions[2, n]
+            if not inside[n]:
+                out[row, n, 0] = 1
+            elif linear:
+                for corner in range(8):
+                    i, j, k = corner >> 2, corner >> 1 & 1, corner & 1
+                    index = lookup[flat[at[0, i, n] + at[1, j, n] + at[2, k, n]]]
+                    if index < out.shape[2]:
+                        out[row, n, index] += (
+                            (fx if i else one - fx) * (fy if j else one - fy) * (fz if k else one - fz)
+                        )
+            else:
+                index = lookup[flat[at[0, int(fx >= 0.5), n] + at[1, int(fy >= 0.5), n] + at[2, int(fz >= 0.5), n]]]
                 if index < out.shape[2]:
-                    out[row, column, index] += wx * wy * wz
+                    out[row, n, index] = 1
