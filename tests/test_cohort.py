@@ -29,7 +29,7 @@ def subjects_of(cohort):
 
 
 def test_names_are_kept_and_litter_is_skipped(data, tmp_path):
-    names = ["a.1", "a.2", "genou é [b]", "膝 $x$", "=1+1"]
+    names = ["a.1", "a.2", "genou é [b]", "膝 $x$|y", "=1+1"]
     for index, name in enumerate(names):
         rename(data, f"case_{index}", name)
     accented = data / "labels/genou é [b].nii.gz"
@@ -41,6 +41,7 @@ def test_names_are_kept_and_litter_is_skipped(data, tmp_path):
     (data / "images").rename(data / "Images")
     mpv.init_project(tmp_path / "p", data)
     assert sorted(case.name for case in read_cases(tmp_path / "p/cases.csv")) == sorted(names)
+    assert all(case.image[0].exists() for case in read_cases(tmp_path / "p/cases.csv"))
     assert "\n'=1+1,'=1+1," in (tmp_path / "p/cases.csv").read_text()
 
 

@@ -46,6 +46,11 @@ def test_averaging_is_kept_where_the_fit_is_no_better():
     assert scores.fusion == scores.average == [1, 1]
 
 
+def test_a_class_that_validation_lacks_is_not_fitted_away():
+    scan = votes(0, spoil=blind_to_class_2)
+    assert choose_fusions([Votes(*(part[scan.truth != 2] for part in scan))])[0][-1] == Fusion.average(3, 3)
+
+
 def test_views_across_thick_slices_are_dropped_unless_they_help():
     fusions, scores = choose_fusions([votes(0, skill=(6, 0, 0))], least_gain=0.005, thick_slices=True)
     assert [fusion.used_views for fusion in fusions] == [[0]] * 3

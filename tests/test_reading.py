@@ -48,6 +48,14 @@ def test_a_grid_at_exactly_45_degrees_has_one_canonical_order():
     assert len({Image.from_array(np.asarray(t.dataobj), Grid(t.shape, t.affine)).voxels.tobytes() for t in turned}) == 1
 
 
+def test_header_rounding_on_a_large_grid_is_the_same_grid_and_a_small_shift_is_not():
+    affine = AFFINE @ np.diag([0.6, 0.3, 0.3, 1])
+    grid = Grid((160, 384, 384), affine)
+    assert grid.same_voxels(Grid(grid.shape, affine.round(4)))
+    assert not grid.same_voxels(Grid(grid.shape, affine @ (np.eye(4) + 0.2 * np.eye(4, k=3))))
+    assert not grid.same_voxels(Grid(grid.shape, affine @ np.diag([1, 1.003, 1, 1])))
+
+
 @given(grids(), st.sets(st.integers(1, 2**31 - 1), min_size=1, max_size=9))
 def test_label_values_come_back_unchanged(grid, values):
     stored = np.random.default_rng(0).choice([0, *values], grid.shape)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from mpunet_variants.analysis.scores import MEASURES
-from mpunet_variants.cohort.cases import CHANNEL_SEPARATOR, located, relative
+from mpunet_variants.cohort.cases import located, path_cell
 from mpunet_variants.errors import MpvError
 from mpunet_variants.support.tables import read_table, write_table
 
@@ -30,13 +30,16 @@ class Results:
     curves: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=CURVE_COLUMNS))
 
     def write(self, folder: Path) -> None:
-        def text(paths: tuple[Path, ...]) -> str:
-            return CHANNEL_SEPARATOR.join(relative(path, folder) for path in paths)
-
         for name, columns in COLUMNS.items():
             table = getattr(self, name)
             if len(table):
-                table = table.assign(**{column: table[column].map(text) for column in PATHS if column in columns})
+                table = table.assign(
+                    **{
+                        column: [path_cell(files, folder) for files in table[column]]
+                        for column in PATHS
+                        if column in columns
+                    }
+                )
                 write_table(folder / f"{name}.csv", table.to_dict("records"), columns)
 
     @classmethod
@@ -53,10 +56,7 @@ def _read(path: Path, columns: list[str]) -> pd.DataFrame:
     table = pd.DataFrame(read_table(path, columns) if path.exists() else [], columns=columns, dtype=object)
     for column in columns:
         if column in PATHS:
-            cells = [cell.split(CHANNEL_SEPARATOR) if cell else [] for cell in table[column]]
-            table[column] = pd.Series(
-                [tuple(located(part, path.parent) for part in cell) for cell in cells], dtype=object
-            )
+            table[column] = pd.Series([located(cell, path.parent) for cell in table[column]], dtype=object)
         elif column in NUMBERS:
             try:
                 table[column] = pd.to_numeric(table[column])

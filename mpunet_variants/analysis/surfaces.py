@@ -56,7 +56,7 @@ def surface_distances(a: np.ndarray, b: np.ndarray, steps_mm: np.ndarray) -> Dis
 
 def _corner_codes(mask: np.ndarray) -> np.ndarray:
     """For each corner between voxels, one bit for each voxel around it; the first voxel has the highest."""
-    codes = np.pad(mask, 1).view(np.uint8)
+    codes: np.ndarray = np.pad(mask, 1).view(np.uint8)
     for axis in reversed(range(mask.ndim)):
         before = (slice(None),) * axis
         codes = codes[(*before, slice(-1))] << (1 << (mask.ndim - 1 - axis)) | codes[(*before, slice(1, None))]

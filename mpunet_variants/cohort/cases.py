@@ -25,9 +25,16 @@ class Case:
     role: str = ""
 
 
-def located(text: str, folder: Path) -> Path:
-    """The path in a table that lies in `folder`."""
-    return Path(os.path.normpath(folder.resolve() / text.strip().replace("\\", "/")))
+def located(cell: str, folder: Path) -> tuple[Path, ...]:
+    """The paths in a cell of a table that lies in `folder`."""
+    parts = cell.replace("\\", "/").split(CHANNEL_SEPARATOR)
+    if parts != [cell] and os.path.exists(folder / cell):  # those characters are part of its name
+        parts = [cell]
+    return tuple(Path(os.path.normpath(folder.resolve() / part.strip())) for part in parts if part.strip())
+
+
+def path_cell(files: Iterable[Path], folder: Path) -> str:
+    return CHANNEL_SEPARATOR.join(relative(file, folder) for file in files)
 
 
 def relative(file: Path, folder: Path) -> str:
@@ -44,13 +51,13 @@ def read_cases(path: Path, required: Iterable[str] = COLUMNS) -> list[Case]:
         if empty := [column for column in required if not row[column]]:
             problems.append(f"{path}: the row '{next(filter(None, row.values()))}' has no {empty[0]}. Fill it in.")
             continue
-        labels, word = located(row["labels"], path.parent), row.get("role", "").lower()
+        labels, word = located(row["labels"], path.parent)[0], row.get("role", "").lower()
         name = normal_text(row.get("case") or split_name(labels.name)[0])
         if word and word not in ROLE_OF_WORD:
             problems.append(f"{path}: {name} has the role '{word}'. Use one of {', '.join(ROLES)}.")
         if "/" in name or "\\" in name:
             problems.append(f"{path}: the case name '{name}' cannot name a file. Remove its slashes.")
-        image = tuple(located(part, path.parent) for part in row["image"].split(CHANNEL_SEPARATOR))
+        image = located(row["image"], path.parent)
         cases.append(Case(name, image, labels, normal_text(row.get("subject", "")), ROLE_OF_WORD.get(word, "")))
     counts = Counter(case.name for case in cases)
     problems += [f"{path} has {n} cases named {name}. Give each its own `case`." for name, n in counts.items() if n > 1]
@@ -59,8 +66,6 @@ def read_cases(path: Path, required: Iterable[str] = COLUMNS) -> list[Case]:
 
 
 def write_cases(path: Path, cases: Iterable[Case]) -> None:
-    def cell(*files: Path) -> str:
-        return CHANNEL_SEPARATOR.join(relative(file, path.parent) for file in files)
-
-    rows = ((case.name, case.subject, case.role, cell(*case.image), cell(case.labels)) for case in cases)
+    folder = path.parent
+    rows = ((c.name, c.subject, c.role, path_cell(c.image, folder), relative(c.labels, folder)) for c in cases)
     write_table(path, (dict(zip(COLUMNS, row, strict=True)) for row in rows), COLUMNS)

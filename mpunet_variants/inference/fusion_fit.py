@@ -63,9 +63,12 @@ def choose_fusions(
     def score(fusion: Fusion) -> float:
         return mean_dice(per_class(fusion))
 
+    # A fit would learn never to predict a class that validation lacks.
+    shows_every_class = len(np.unique(sample.truth)) == classes
     fusions: list[Fusion] = []
     for count in range(1, views + 1):
-        average, fitted = Fusion.average(count, classes), fit_fusion(sample, count)
+        average = Fusion.average(count, classes)
+        fitted = fit_fusion(sample, count) if shows_every_class else average
         best = fitted if fitted.used_views and score(fitted) > score(average) + least_gain else average
         if thick_slices and fusions and score(best) <= score(fusions[-1]) + least_gain:
             best = fusions[-1].with_unused_view()

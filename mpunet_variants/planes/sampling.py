@@ -104,7 +104,7 @@ def _locate(
         for column in range(columns):
             position = min(max(between[column], np.float32(0)), np.float32(last))
             low = np.int32(position)
-            lows[column], highs[column] = low * stride, min(low + 1, last) * stride
+            lows[column], highs[column] = low * stride, (low + (low < last)) * stride
             between[column] = position - np.float32(low)
         stride *= shape[axis]
 

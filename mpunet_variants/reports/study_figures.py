@@ -137,6 +137,6 @@ def _projections(truth: LabelMap, guesses: dict[str, LabelMap], classes: list[in
             show_plane(
                 axes, np.clip(outline - ink, 0, 1), truth.grid, axis, f"{title}\n" * (axis == 0) + PLANE_NAMES[axis]
             )
-    patches = [Patch(color=colour) for colour in (FALSE_POSITIVE, FALSE_NEGATIVE)]
+    patches = [Patch(color=tuple(colour)) for colour in (FALSE_POSITIVE, FALSE_NEGATIVE)]
     figure.legend(patches, ["false positive", "false negative"], loc="outside lower center", ncols=2, frameon=False)
     return figure

@@ -102,10 +102,10 @@ class Batches:
         if planes.stored_slices:  # they carry the detail: show them at least half the time, and never blend them
             views[rng.random(count) < 0.5] = 0
             degrees[views == 0, 1:], zoom[views == 0, 0] = 0, 1
-        plain = rng.random(count) >= augmentation.posed
+        plain: np.ndarray = rng.random(count) >= augmentation.posed
         degrees[plain], zoom[plain] = 0, 1
         matrices = Rotation.from_rotvec(degrees, degrees=True).as_matrix() * zoom[:, None, :]
-        mirrored = np.less(rng.random(count), 0.5 * augmentation.mirror) & ~plain
+        mirrored: np.ndarray = (rng.random(count) < 0.5 * augmentation.mirror) & ~plain
         return [_Pose(*pose) for pose in zip(views.tolist(), matrices, mirrored.tolist(), plain.tolist(), strict=True)]
 
     def _posed_steps(self, number: int, scan: Scan, pose: _Pose) -> np.ndarray:

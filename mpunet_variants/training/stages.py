@@ -156,12 +156,15 @@ class Stages:
         if not self.settings.search.block_mm:
             return
         shares, allowed = [], self._allowance() / 2
-        for scan in (self.validation + self.training)[: max(MARGIN_SCANS, len(self.validation))]:
-            began = time.monotonic()
-            shares.append(safe_shares(self.store.scan(self._hints[scan.key]).image, self.store, scan, self.settings))
-            self.keeper.tick()
-            if (allowed := allowed - (time.monotonic() - began)) < 0 and len(shares) > 1:
-                break
+        unchecked = set(self.settings.data.classes)
+        for index, scan in enumerate(self.validation + self.training):
+            wanted = index < 2 or (allowed > 0 and index < max(MARGIN_SCANS, len(self.validation)))
+            if wanted or unchecked & set(scan.values):  # a rare class must not go untested
+                began, hints = time.monotonic(), self.store.scan(self._hints[scan.key]).image
+                shares.append(safe_shares(hints, self.store, scan, self.settings))
+                unchecked -= set(scan.values)
+                allowed -= time.monotonic() - began
+                self.keeper.tick()
         self.keeper.state.margins = choose_margins(shares)
         if not self.keeper.state.margins:
             say("The coarse pass missed structures or saved too little, so this model predicts whole scans.")

@@ -7,8 +7,9 @@ from itertools import product
 import numpy as np
 from nibabel import affines, orientations
 
-# Above the rounding of float32 headers and of DICOM's decimal strings, far below a visible shift.
-SAME_GRID_TOLERANCE_VOXELS = 0.05
+# Rounding in headers shifts a grid by far less than this many voxels. It also turns it by up to about a
+# milliradian, which adds up across a large scan, but must leave every voxel nearest to its twin.
+SHIFT_VOXELS, DRIFT_PER_VOXEL, MOST_VOXELS = 0.05, 1e-3, 0.45
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +92,10 @@ class Grid:
         if a.shape != b.shape:
             return False
         seen_from_a = affines.apply_affine(a.world_to_voxel, b.to_world(b.corners))
-        return bool(np.abs(seen_from_a - a.corners).max() < SAME_GRID_TOLERANCE_VOXELS)
+        apart = np.abs(seen_from_a - a.corners).max(axis=1)
+        shift = apart.min() - np.ptp(apart)  # what a turn cannot explain
+        allowed = min(SHIFT_VOXELS + DRIFT_PER_VOXEL * float(np.linalg.norm(a.shape)), MOST_VOXELS)
+        return bool(shift < SHIFT_VOXELS and apart.max() < allowed)
 
     def coarsened(self, block: tuple[int, ...]) -> "Grid":
         """The grid whose voxels are blocks of this one's; the last blocks may overhang."""

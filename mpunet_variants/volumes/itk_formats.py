@@ -9,7 +9,7 @@ import SimpleITK as sitk
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.source import Source, grid_from_spacing, split_shape, truncated
+from mpunet_variants.volumes.source import Source, complex_voxels, grid_from_spacing, split_shape, truncated
 
 LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
 MM_PER_UNIT = {"m": 1000.0, "cm": 10.0, "um": 0.001, "µm": 0.001, "micron": 0.001, "microns": 0.001}
@@ -26,7 +26,7 @@ sitk.ProcessObject.SetGlobalWarningDisplay(False)
 def open_itk(path: Path, suffix: str) -> Source:
     reader = _header(path, IMAGE_IO.get(suffix, "GDCMImageIO"))
     if "complex" in sitk.GetPixelIDValueAsString(reader.GetPixelID()):
-        raise MpvError("holds complex numbers, but real intensities were expected. Save its magnitude.")
+        raise complex_voxels()
     shape, channels = split_shape((*reader.GetSize(), 1, 1)[: max(3, reader.GetDimension())])
     channels *= reader.GetNumberOfComponents()
     fields = _text_fields(path) if suffix in IMAGE_IO else {}

@@ -15,7 +15,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.source import Source, grid_from_spacing, split_shape, truncated
+from mpunet_variants.volumes.source import Source, complex_voxels, grid_from_spacing, split_shape, truncated
 
 MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}  # NIfTI's metres and microns
 DEFLATE_LARGEST_RATIO = 1032
@@ -28,7 +28,7 @@ def open_nibabel(path: Path, suffix: str) -> Source:
     header = _read_header(header_path, suffix)
     stored_shape, dtype = tuple(map(int, header.get_data_shape())), header.get_data_dtype()
     if dtype.kind == "c":
-        raise MpvError("holds complex numbers, but real intensities were expected. Save its magnitude.")
+        raise complex_voxels()
     shape, channels = split_shape(stored_shape)
     channels *= len(dtype.names or "_")  # RGB voxels
     offset = int(header.get_data_offset())

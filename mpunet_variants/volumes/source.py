@@ -60,5 +60,9 @@ def split_shape(shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
     return tuple(int(side) for side in (*shape, 1, 1)[:3]), prod(int(side) for side in shape[3:])
 
 
+def complex_voxels() -> MpvError:
+    return MpvError("holds complex numbers, but real intensities were expected. Save its magnitude.")
+
+
 def truncated() -> MpvError:
     return MpvError("is truncated: it holds fewer voxels than its header claims. Copy or export it again.")

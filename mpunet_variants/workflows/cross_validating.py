@@ -53,23 +53,24 @@ def cv(
     an `MpvError` at the end lists the failures.
     """
     check_budget(minutes, steps)
-    project = Project(Path(project))
-    settings, everyone = project.read()
+    root = Path(project)
+    store = Project(root).store
+    settings, everyone = Project(root).read()
     cores = [network_settings(name, settings.preset).core for name in models] or [settings.network.core]
     counts = [check_views(count) for count in views] or [len(settings.planes.views)]
     minutes = minutes or (None if steps else settings.training.minutes)
-    cases, folder = without_tests(everyone), project.folder / "cv"
+    cases, folder = without_tests(everyone), root / "cv"
     splits = folds_of(cases, folds, settings.seed)
     if len(cases) < len(everyone):
         say(f"The project's {len(everyone) - len(cases)} test cases stay out of the cross-validation.")
-    with locked(project.folder):
+    with locked(root):
         # Without their roles, since any two subjects will be on both sides of some fold.
-        summaries = survey([replace(case, role="") for case in cases], settings.data, project.store)
+        summaries = survey([replace(case, role="") for case in cases], settings.data, store)
         edits = _edits(settings, list(summaries.values()))
         tasks = {
             (core, count, number): Fold(
                 folder.resolve() / f"{quote(core, safe='')}_{count}v" / f"fold_{number}",
-                project.store.folder.resolve(),
+                store.folder.resolve(),
                 _planned(settings, [summaries[case.name] for case in without_tests(split)], core, count, edits),
                 split,
                 summaries,
@@ -83,7 +84,7 @@ def cv(
         _keep_folds(folder / "folds.csv", splits, restart=restart)
         done, failures = _run(tasks, cluster)
         if done:
-            results = _collected(project.folder.resolve().name, tasks, done)
+            results = _collected(root.resolve().name, tasks, done)
             _publish(folder, results, failures)
     raise_all(failures)
     return results.scores

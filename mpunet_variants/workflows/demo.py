@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from mpunet_variants.analysis.scores import score_case
 from mpunet_variants.cohort.phantom import CLASSES, write_phantoms
 from mpunet_variants.errors import MpvError
-from mpunet_variants.inference.votes import dice_of
 from mpunet_variants.reports.slices import save_overlays
 from mpunet_variants.support.console import say, say_table
 from mpunet_variants.support.files import PathLike, write_bytes
@@ -35,9 +35,7 @@ def demo(folder: PathLike = "mpv-demo", *, steps: int = STEPS) -> float:
 
     image = read_image(open_scan(folder / "unseen/images" / path.name))
     truth, guess = (read_labels(open_scan(file)) for file in (folder / "unseen/labels" / path.name, path))
-    confusion = np.zeros((len(CLASSES) + 1,) * 2)
-    np.add.at(confusion, tuple(labels.lookup(CLASSES)[labels.indices] for labels in (truth, guess)), 1)
-    dice = dice_of(confusion)
+    dice = np.array([row["dice"] for row in score_case(truth, guess, truth.grid)])
     save_overlays(
         folder / "overlay.png", ["phantom, true", "phantom, predicted"], [(image, truth), (image, guess)], CLASSES
     )
