@@ -82,7 +82,7 @@ class Batches:
             for pose in self._poses(rng, REDRAWS_PER_SLOT * size):
                 offset = rng.uniform(-0.5, 0.5) * (planes.crop - 1) * planes.pixel_mm / planes.step_mm
                 pixels, shares = self._cut(rng, number, pose, centre, np.array([offset, 0, 0]))
-                shown = shares.any(axis=(0, 1))[1:]
+                shown = shares[..., 1:].sum(axis=(0, 1)) > 0
                 lacks_classes = size > classes and np.sum(~(seen | shown)) >= left
                 if np.ptp(pixels, axis=(0, 1)).any() and (shown.any() or wanted < left) and not lacks_classes:
                     break
