@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import mpunet_variants as mpv
-from helpers import COMMAND, TINY, voxels_of
+from helpers import COMMAND, TINY, run, voxels_of
 from mpunet_variants import MpvError
 from mpunet_variants.workflows import executors
 
@@ -79,3 +79,14 @@ def test_job_scripts(where, line):
 def test_users_text_cannot_become_a_command_in_a_job_script(options):
     with pytest.raises(MpvError, match="not allowed"):
         mpv.Cluster("slurm", 1, options)
+
+
+def test_a_refused_job_is_an_error_not_a_wait(trained, unseen, tmp_path):
+    pytest.importorskip("dask_jobqueue")
+    (tmp_path / "sbatch").write_text("#!/bin/sh\necho invalid partition >&2\nexit 1\n")
+    (tmp_path / "sbatch").chmod(0o755)
+    words = ["predict", trained, unseen / "images", "-o", tmp_path / "out", "--cluster", "slurm", "--job", "interface=lo"]
+    result = run(*words, env=os.environ | {"PATH": str(tmp_path)}, timeout=120)
+    assert result.returncode == 1
+    assert result.stderr.startswith("Error: Cannot use the cluster 'slurm'"), result.stderr
+    assert "invalid partition" in result.stderr

@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from io import TextIOWrapper
 from typing import Any
 
 from mpunet_variants.cli.commands import app
@@ -17,6 +18,8 @@ def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__
 def main() -> None:
     # NumPy's matrices here are tiny; its idle threads would only spin on the network's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a job
     warnings.showwarning = _show_warning
     try:
         app(prog_name="mpv")

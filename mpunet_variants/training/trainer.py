@@ -11,9 +11,9 @@ from mpunet_variants.training.batches import Batch
 from mpunet_variants.training.losses import segmentation_loss
 from mpunet_variants.training.optimizers import ConvMuon
 
-# Measured on the paper's cores: a step's peak is at most about twice the size of every layer's output.
+# A step's measured peak is 1.4 (UNet3+) to 1.9 (UNet) times the size of all layers' outputs.
 ACTIVATION_COPIES = 2
-WEIGHT_COPIES = 6  # gradients, two moments, the best weights, and a checkpoint on its way out
+WEIGHT_COPIES = 16  # gradients, moments, the best weights, a checkpoint, and the graph while it is exported
 
 
 class OutOfMemoryError(Exception):

@@ -120,12 +120,15 @@ def _dask(cluster: Cluster) -> Iterator[Executor]:
             scheduler: Any = cluster.where
             if ":" not in cluster.where:
                 scheduler = stack.enter_context(job_queue(cluster))
-                scheduler.scale(jobs=cluster.jobs)
-                scheduler.sync(lambda: scheduler._correct_state())  # so that a refused job is an error, not a wait
+                # `scale` would submit in the background, where a refused job leaves this waiting for ever.
+                for _ in range(cluster.jobs):
+                    scheduler.worker_spec.update(scheduler.new_worker_spec())
+                stack.callback(scheduler._created.clear)  # or closing asserts that a refused job had started
+                scheduler.sync(scheduler._correct_state)
             client = stack.enter_context(Client(scheduler, timeout=15))
         except ImportError as error:
             raise MpvError("Clusters need the `cluster` extra. Install it, as with `bin/setup cluster`.") from error
         except (OSError, RuntimeError, ValueError) as error:
-            raise MpvError(f"Cannot use the cluster '{cluster.where}': {error}") from error
+            raise MpvError(f"Cannot use the cluster '{cluster.where}': {' '.join(str(error).split())}") from error
         say(f"Running on {cluster.where}; tasks start as workers arrive.")
         yield client.get_executor(pure=False)
