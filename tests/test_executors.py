@@ -85,7 +85,17 @@ def test_a_refused_job_is_an_error_not_a_wait(trained, unseen, tmp_path):
     pytest.importorskip("dask_jobqueue")
     (tmp_path / "sbatch").write_text("#!/bin/sh\necho invalid partition >&2\nexit 1\n")
     (tmp_path / "sbatch").chmod(0o755)
-    words = ["predict", trained, unseen / "images", "-o", tmp_path / "out", "--cluster", "slurm", "--job", "interface=lo"]
+    words = [
+        "predict",
+        trained,
+        unseen / "images",
+        "-o",
+        tmp_path / "out",
+        "--cluster",
+        "slurm",
+        "--job",
+        "interface=lo",
+    ]
     result = run(*words, env=os.environ | {"PATH": str(tmp_path)}, timeout=120)
     assert result.returncode == 1
     assert result.stderr.startswith("Error: Cannot use the cluster 'slurm'"), result.stderr
