@@ -119,7 +119,7 @@ def test_thick_slices_are_cut_exactly_where_they_are_stored():
 def mapped_coordinates(region, steps, linear=True):
     """Map planes that hold their own world coordinates, and 1, back to the region."""
     stack, rows = Stack(region, steps), np.zeros((region.rows, 4), np.float32)
-    for box in stack.boxes(multiple=8, margin=3, least=8):
+    for box in stack.boxes(multiple=8, margin=3, least=8, reach=48):
         shape = tuple(box.stop - box.start)
         assert shape[1] % 8 == shape[2] % 8 == 0
         world = world_of(shape, region.grid.voxel_to_world @ np.vstack([stack.box_to_voxel(box), [0, 0, 0, 1]]))
@@ -146,7 +146,7 @@ def test_every_view_covers_every_voxel_of_a_region_once(grid, seed, share, linea
 
 def test_a_plane_too_large_for_one_pass_is_tiled_without_gaps():
     grid = Grid((1, 1300, 700), np.eye(4))
-    boxes = list(Stack(Region.whole(grid), np.eye(3)).boxes(8, 3, 8))
+    boxes = list(Stack(Region.whole(grid), np.eye(3)).boxes(8, 3, 8, 48))
     assert max((box.stop - box.start).max() for box in boxes) < 700
     np.testing.assert_allclose(mapped_coordinates(Region.whole(grid), np.eye(3))[..., 3], 1)
 

@@ -87,9 +87,9 @@ def test_the_paper_recipe_decays_stops_early_and_keeps_the_best_weights(blobs, t
 
     def scripted(trainer, batch):
         weights.append(trainer.network.get_weights())
-        return np.diag([9, n := next(hits), n]) + 1
+        return np.diag([9, n := next(hits), n]) + 1, 0.0
 
-    monkeypatch.setattr(Trainer, "confusion", scripted)
+    monkeypatch.setattr(Trainer, "scores", scripted)
     model = mpv.train(tmp_path)
     rates = [float(row["learning_rate"]) / 5e-5 for row in history_of(tmp_path)]
     assert rates == pytest.approx([1, 1, 1, 1, 0.9, 0.9, 0.81])

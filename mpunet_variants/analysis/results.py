@@ -1,10 +1,13 @@
 """A folder of results, from cross-validation or from scoring any tool's predictions."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from mpunet_variants.analysis.pooled import CURVE, POOLED
 from mpunet_variants.analysis.scores import MEASURES
 from mpunet_variants.cohort.cases import located, path_cell
 from mpunet_variants.errors import MpvError
@@ -14,8 +17,15 @@ SCORE_COLUMNS = ["model", "views", "fold", "case", "label", *MEASURES, "name", "
 FILE_COLUMNS = ["model", "views", "case", "prediction", "labels", "image", "orientation", "ignore_label"]
 TRAINING_COLUMNS = ["model", "views", "fold", "minutes", "steps", "parameters"]
 CURVE_COLUMNS = ["model", "views", "fold", "step", "loss", "validation_dice"]
-COLUMNS = {"scores": SCORE_COLUMNS, "files": FILE_COLUMNS, "trainings": TRAINING_COLUMNS, "curves": CURVE_COLUMNS}
-NUMBERS = {"label", *MEASURES, "minutes", "steps", "parameters", "step", "loss", "validation_dice"}
+COLUMNS = {
+    "scores": SCORE_COLUMNS,
+    "files": FILE_COLUMNS,
+    "trainings": TRAINING_COLUMNS,
+    "curves": CURVE_COLUMNS,
+    "pooled": ["model", "views", "label", "name", *POOLED],
+    "roc": ["model", "views", "label", "name", *CURVE],
+}
+NUMBERS = {"label", *MEASURES, *POOLED, *CURVE, "minutes", "steps", "parameters", "step", "loss", "validation_dice"}
 PATHS = ("prediction", "labels", "image")
 
 
@@ -26,8 +36,14 @@ class Results:
     name: str
     scores: pd.DataFrame
     files: pd.DataFrame
-    trainings: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=TRAINING_COLUMNS))
-    curves: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=CURVE_COLUMNS))
+    trainings: pd.DataFrame
+    curves: pd.DataFrame  # of learning
+    pooled: pd.DataFrame
+    roc: pd.DataFrame
+
+    @classmethod
+    def of_rows(cls, name: str, rows: Mapping[str, list[dict[str, Any]]]) -> "Results":
+        return cls(name, **{part: pd.DataFrame(rows.get(part), columns=names) for part, names in COLUMNS.items()})
 
     def write(self, folder: Path) -> None:
         for name, columns in COLUMNS.items():
@@ -41,6 +57,8 @@ class Results:
                     }
                 )
                 write_table(folder / f"{name}.csv", table.to_dict("records"), columns)
+            else:
+                (folder / f"{name}.csv").unlink(missing_ok=True)  # an earlier run's would be read as this one's
 
     @classmethod
     def read(cls, folder: Path) -> "Results":

@@ -115,9 +115,10 @@ def train(
     minutes: Minutes = None,
     steps: Steps = None,
     restart: Annotated[bool, Option("--restart", help="Discard any checkpoint, and replace any model.")] = False,
+    init_from: Annotated[Path | None, Option(metavar="MODEL", help="Fine-tune: start from its weights.")] = None,
 ) -> None:
     """Train the network and fit the fusion; continues where it stopped."""
-    mpv.train(project, minutes=minutes, steps=steps, restart=restart, started=STARTED)
+    mpv.train(project, minutes=minutes, steps=steps, restart=restart, init_from=init_from, started=STARTED)
 
 
 @app.command(epilog="Example: mpv predict study new_scans/ -o predictions")
@@ -127,16 +128,27 @@ def predict(
     output: Annotated[Path, Option("--output", "-o", help="The folder for the predictions.")],
     views: Annotated[int | None, Option(help="Use only the first so many views.")] = None,
     dense: Annotated[bool, Option("--dense", help="Run the network everywhere, without the search.")] = False,
+    probabilities: Annotated[bool, Option("--probabilities", help="Also write each class's probability.")] = False,
+    uncertainty: Annotated[bool, Option("--uncertainty", help="Also write where the views disagree.")] = False,
     orientation: Orientation = None,
     overwrite: Overwrite = False,
     where: Where = None,
     jobs: Jobs = 4,
     job_options: JobOptions = None,
 ) -> None:
-    """Segment scans; skips those already done."""
+    """Segment scans or pictures, and rank them for review; skips those already done."""
     cluster = _cluster(where, jobs, job_options)
     mpv.predict(
-        model, inputs, output, views=views, dense=dense, orientation=orientation, overwrite=overwrite, cluster=cluster
+        model,
+        inputs,
+        output,
+        views=views,
+        dense=dense,
+        probabilities=probabilities,
+        uncertainty=uncertainty,
+        orientation=orientation,
+        overwrite=overwrite,
+        cluster=cluster,
     )
 
 

@@ -23,6 +23,7 @@ class Case:
     labels: Path
     subject: str = ""  # empty until known
     role: str = ""
+    mask: Path | None = None  # of the field of view
 
 
 def located(cell: str, folder: Path) -> tuple[Path, ...]:
@@ -58,7 +59,8 @@ def read_cases(path: Path, required: Iterable[str] = COLUMNS) -> list[Case]:
         if "/" in name or "\\" in name:
             problems.append(f"{path}: the case name '{name}' cannot name a file. Remove its slashes.")
         image = located(row["image"], path.parent)
-        cases.append(Case(name, image, labels, normal_text(row.get("subject", "")), ROLE_OF_WORD.get(word, "")))
+        mask = next(iter(located(row.get("mask", ""), path.parent)), None)
+        cases.append(Case(name, image, labels, normal_text(row.get("subject", "")), ROLE_OF_WORD.get(word, ""), mask))
     counts = Counter(case.name for case in cases)
     problems += [f"{path} has {n} cases named {name}. Give each its own `case`." for name, n in counts.items() if n > 1]
     raise_all(problems or ([] if cases else [f"{path} lists no cases. Add a row for each scan."]))
@@ -66,6 +68,16 @@ def read_cases(path: Path, required: Iterable[str] = COLUMNS) -> list[Case]:
 
 
 def write_cases(path: Path, cases: Iterable[Case]) -> None:
-    folder = path.parent
-    rows = ((c.name, c.subject, c.role, path_cell(c.image, folder), relative(c.labels, folder)) for c in cases)
-    write_table(path, (dict(zip(COLUMNS, row, strict=True)) for row in rows), COLUMNS)
+    def row(case: Case) -> dict[str, str]:
+        cells = (
+            case.name,
+            case.subject,
+            case.role,
+            path_cell(case.image, path.parent),
+            relative(case.labels, path.parent),
+        )
+        return dict(zip(COLUMNS, cells, strict=True)) | (
+            {"mask": relative(case.mask, path.parent)} if case.mask else {}
+        )
+
+    write_table(path, map(row, cases))

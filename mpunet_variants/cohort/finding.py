@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mpunet_variants.support.tables import normal_text
-from mpunet_variants.volumes.reading import split_name
+from mpunet_variants.volumes.reading import is_picture_file, split_name
 
 CHANNEL_SUFFIX = re.compile(r"(.+)_(00\d\d)")
 
@@ -24,6 +24,7 @@ def child(folder: Path, *names: str) -> Path | None:
 
 def is_dicom_series(folder: Path) -> bool:
     files = [path for path in entries(folder) if path.is_file() and path.name.upper() != "DICOMDIR"]
+    files = [path for path in files if not is_picture_file(path)]
     if any(split_name(path.name)[1] not in ("", ".dcm") for path in files):
         return False
     return any(_is_dicom(path) for path in files)
@@ -37,7 +38,15 @@ def _is_dicom(path: Path) -> bool:
 
 
 def scans_in(folder: Path) -> Iterator[tuple[str, Path]]:
-    """Yield (case name, path) for the scan files in a folder, and the DICOM series at any depth below it."""
+    """Yield (case name, path) for the scan files in a folder, and the DICOM series at any depth below it.
+
+    Pictures beside volumes are previews, and are skipped.
+    """
+    found = list(_scans_in(folder))
+    yield from [scan for scan in found if not is_picture_file(scan[1])] or found
+
+
+def _scans_in(folder: Path) -> Iterator[tuple[str, Path]]:
     paths = entries(folder)
     headers = {name for name, suffix in (split_name(path.name) for path in paths) if suffix.startswith(".hdr")}
     for path in paths:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mpunet_variants.cohort.cases import ROLE_OF_WORD, TEST, Case, read_cases
 from mpunet_variants.cohort.finding import by_name, child, entries, scans_in, with_channels_grouped
+from mpunet_variants.cohort.pairing import partners
 from mpunet_variants.errors import MpvError
 from mpunet_variants.support.files import read_text
 from mpunet_variants.support.tables import normal_text
@@ -68,15 +69,27 @@ def _add_pairs(dataset: Dataset, root: Path, images_name: str, labels_name: str,
         return
     labels = by_name(scans_in(labels_folder), dataset.problems)
     images = with_channels_grouped(by_name(scans_in(images_folder), dataset.problems), whole=labels)
-    spare = {name.casefold(): name for name in labels if name not in images}
+    labels_of = partners(images, labels, dataset.problems)
+    masks_folder = masks_beside(labels_folder)
+    masks = by_name(scans_in(masks_folder), dataset.problems) if masks_folder else {}
+    mask_of = partners(images, masks, dataset.problems)
     for name, paths in images.items():
-        if partner := labels.pop(name if name in labels else spare.get(name.casefold(), ""), None):
-            dataset.cases.append(Case(name, paths, partner, role=role))
-        else:
+        if name not in labels_of:
             dataset.problems.append(f"{paths[0]} has no labels of the same name in {labels_folder}. Add or remove it.")
+            continue
+        if masks and name not in mask_of:
+            dataset.problems.append(f"{paths[0]} has no mask of the same name in {masks_folder}. Add one.")
+        mask = masks.get(mask_of.get(name, ""))
+        dataset.cases.append(Case(name, paths, labels.pop(labels_of[name]), role=role, mask=mask))
     dataset.problems += [
         f"{path} has no image of the same name in {images_folder}. Add or remove it." for path in labels.values()
     ]
+
+
+def masks_beside(labels: Path) -> Path | None:
+    """The folder of field-of-view masks that goes with labels/, labelsTr/ or labelsTs/."""
+    ending = labels.name[len("labels") :]
+    return child(labels.parent, *(name + ending for name in ("masks", "mask", "fov")))
 
 
 def describe_from_json(dataset: Dataset, path: Path) -> None:

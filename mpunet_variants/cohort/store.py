@@ -2,7 +2,8 @@
 
 import hashlib
 import threading
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +14,7 @@ from scipy import ndimage
 
 from mpunet_variants.support.files import atomic, write_bytes
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.volume import Image, LabelMap
+from mpunet_variants.volumes.volume import IGNORED, Image, LabelMap
 
 HELD_BYTES = 1024 * 2**20
 MAPPED_FROM_BYTES = 8 * 2**20  # smaller arrays are read, since each map holds a file descriptor
@@ -34,6 +35,8 @@ class Summary(BaseModel):
     non_finite: int
     values: list[int]
     counts: list[int]
+    outline: int  # in a picture, the pixel edges between different labels
+    fingerprint: list[float]
     lateral_mm: list[tuple[float, float]]  # mean and standard deviation of the offset to the right of the centre
 
     @property
@@ -55,10 +58,11 @@ class Scan:
 def summarise(key: str, image: Image, labels: LabelMap, *, oriented: bool) -> tuple[Summary, Scan]:
     flat = labels.indices.reshape(-1)
     where = np.flatnonzero(flat != 0)
+    where = where[flat[where] != IGNORED]
     counts = np.bincount(flat[where], minlength=len(labels.values))[1:]
     voxels = np.stack(np.unravel_index(where[np.argsort(flat[where], kind="stable")], image.grid.shape), axis=-1)
     points = _sampling_points(voxels, counts)
-    lateral = (points - (np.array(image.grid.shape) - 1) / 2) @ image.grid.voxel_to_world[0, :3]
+    lateral = (points - (np.array(image.grid.shape) - 1) / 2) @ image.grid.voxel_to_world[image.grid.across, :3]
     digest = hashlib.sha256(str(image.grid.shape).encode())
     for plane in image.voxels:
         digest.update(plane.astype(np.float32).data)
@@ -72,9 +76,16 @@ def summarise(key: str, image: Image, labels: LabelMap, *, oriented: bool) -> tu
         non_finite=image.non_finite,
         values=labels.values[1:].tolist(),
         counts=counts.tolist(),
+        outline=_outline(labels) if image.grid.is_picture else 0,
+        fingerprint=image.fingerprint(),
         lateral_mm=[(float(row.mean()), float(row.std())) for row in lateral],
     )
     return summary, Scan(image, labels, points)
+
+
+def _outline(labels: LabelMap) -> int:
+    indices = np.where(labels.indices == IGNORED, 0, labels.indices)
+    return sum(int(np.count_nonzero(np.diff(indices, axis=axis))) for axis in range(3))
 
 
 def _sampling_points(voxels: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -123,6 +134,17 @@ class Store:
                 image = Image(voxels, grid, np.array(summary.scaling, np.float32))
                 self._held[summary.key] = Scan(image, LabelMap(indices, np.array([0, *summary.values]), grid), points)
             return self._held[summary.key]
+
+    def derived(self, summary: Summary, name: str, change: Callable[[Image], Image]) -> Summary:
+        """Store a scan once more, with its image changed and its labels kept."""
+        key = f"{summary.key}-{name}"
+        if stored := self.summary(key):
+            return stored.model_copy(update={"values": summary.values})
+        scan = self.scan(summary)
+        image = change(scan.image)
+        result = summary.model_copy(update={"key": key, "scaling": image.scaling.tolist()})
+        self.put(result, replace(scan, image=image))
+        return result
 
     def keep_only(self, keys: set[str], *, with_derived: bool) -> None:
         """Remove entries of data that has since changed. `key-...` is derived from `key`."""

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
 from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.splitting import leaks
 from mpunet_variants.cohort.store import Scan, Store, Summary, summarise
@@ -13,8 +15,9 @@ from mpunet_variants.settings.schema import MAX_CLASSES, Reading
 from mpunet_variants.support.console import listed, progress, warn
 from mpunet_variants.support.files import digest_files, digest_text
 from mpunet_variants.support.machine import cores, threaded
-from mpunet_variants.volumes.reading import blaming, open_scan, read_image, read_labels
+from mpunet_variants.volumes.reading import blaming, check_same_grid, open_scan, read_image, read_labels, source_path
 from mpunet_variants.volumes.source import Source
+from mpunet_variants.volumes.volume import is_white
 
 MOST_UNSTATED_CHANNELS = 4  # a longer fourth axis is more likely time
 SECONDS_AFTER_A_PROBLEM = 15  # a project that is bound to fail looks this long for further problems
@@ -28,30 +31,36 @@ class Pair:
     case: Case
     image: Source
     labels: Source
+    mask: Source | None = None
 
     @classmethod
     def open(cls, case: Case, orientation: str | None) -> "Pair":
         sources, problems = [], []
-        for paths in (case.image, case.labels):
+        for paths in (case.image, (case.labels,), *([(case.mask,)] if case.mask else [])):
             try:
                 sources.append(open_scan(paths, orientation))
             except MpvError as error:
                 problems.append(str(error))
         if problems:
             raise MpvError("\n- ".join(problems))
-        image, labels = sources
-        if image.oriented != labels.oriented:
-            raise MpvError(_mixed_orientation([case.labels if image.oriented else case.image[0]]))
-        if not image.grid.same_voxels(labels.grid):
-            raise MpvError(
-                f"{case.image[0]} and {case.labels} are on different grids. The image has {image.grid}; "
-                f"the labels have {labels.grid}. Resample the labels onto the image's grid, by nearest neighbour."
-            )
-        return cls(case, image, labels)
+        image, *others = sources
+        for other in others:
+            if image.oriented != other.oriented:
+                raise MpvError(_mixed_orientation([source_path(other if image.oriented else image)]))
+            check_same_grid(other, image)
+        return cls(case, *sources)
 
     def read(self, key: str = "") -> tuple[Summary, Scan]:
         labels = read_labels(self.labels)  # first, since a swap shows there
-        return summarise(key, read_image(self.image), labels, oriented=self.image.oriented)
+        image = read_image(self.image)
+        if self.mask:
+            inside = read_labels(self.mask).indices > 0
+            if np.count_nonzero(labels.indices * inside) * 2 < np.count_nonzero(labels.indices) or not inside.any():
+                raise MpvError(f"{self.case.mask} hides most of the labels. Make it white inside the field of view.")
+            if np.array_equal(inside, labels.indices > 0):
+                raise MpvError(f"{self.case.mask} is a copy of the labels, not a field of view. Remove its folder.")
+            labels = labels.masked(inside, image)
+        return summarise(key, image, labels, oriented=self.image.oriented)
 
 
 def survey(
@@ -68,6 +77,8 @@ def survey(
         warn(note)
     if len({pair.image.oriented for pair in pairs}) > 1:
         problems.append(_mixed_orientation(pair.case.image[0] for pair in pairs if not pair.image.oriented))
+    if 0 < len(flat := [pair.case.image[0] for pair in pairs if pair.image.grid.is_picture]) < len(pairs):
+        problems.append(f"{listed(flat, 50)}: a single plane, while other scans are volumes. Keep one kind.")
     pairs = _with_right_channels(pairs, reading.channels, problems)
 
     def examine(pair: Pair) -> Summary | tuple[Summary, Scan] | MpvError:
@@ -75,7 +86,7 @@ def survey(
             if not store:
                 return pair.read()[0]
             with blaming(pair.case.labels):
-                files = digest_files(pair.image.files), digest_files(pair.labels.files)
+                files = tuple(digest_files(source.files) for source in (pair.image, pair.labels, pair.mask) if source)
             key = digest_text(files, reading.orientation)
             return store.summary(key) or pair.read(key)
         except MpvError as error:
@@ -101,7 +112,15 @@ def survey(
             update(done / len(pairs), pair.case.name)
     problems += leaks(cases, {name: summary.digest for name, summary in summaries.items()})
     raise_all(problems + _label_problems(pairs, summaries, reading.ignore_label, complete=not problems))
-    return summaries
+    return _with_one_white(summaries, reading.ignore_label)
+
+
+def _with_one_white(summaries: dict[str, Summary], ignore: int | None) -> dict[str, Summary]:
+    """Black and white pictures of different bit depths show one class, 255, not two."""
+    spellings = {tuple(s.values) if s.grid.is_picture else (0,) for s in summaries.values() if s.values}
+    if spellings != {(1,), (255,)} or is_white({ignore or 0}):
+        return summaries
+    return {name: s.model_copy(update={"values": [255] * len(s.values)}) for name, s in summaries.items()}
 
 
 def _mixed_orientation(paths: Iterable[object]) -> str:

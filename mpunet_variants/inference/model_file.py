@@ -16,6 +16,7 @@ from mpunet_variants import __version__
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
 from mpunet_variants.inference.search import Scout
+from mpunet_variants.inference.seen import Seen
 from mpunet_variants.settings.schema import Section, Settings
 from mpunet_variants.support.files import PathLike, atomic
 
@@ -25,17 +26,6 @@ MANIFEST, NETWORK, WEIGHTS = "manifest.json", "network.onnx", "weights.npz"
 SCOUT, SCOUT_WEIGHTS = "scout.onnx", "scout_weights.npz"
 MAX_MODEL_BYTES = 2 * 2**30  # unpacked; the papers' largest network needs 0.9 GiB
 MAX_MANIFEST_BYTES = 64 * 2**20
-
-
-class Seen(Section):
-    """What the training scans were like. Ranges are (lowest, highest), per canonical axis."""
-
-    scans: int
-    oriented: bool
-    channel_files: bool  # named as in nnU-Net: case_0000, case_0001, ...
-    spacing_mm: tuple[list[float], list[float]]
-    extent_mm: tuple[list[float], list[float]]
-    always_present: list[int]  # label values
 
 
 class Validation(Section):
@@ -51,6 +41,14 @@ def mean_dice(per_class: list[float | None]) -> float:
     return float(np.mean([dice for dice in per_class if dice is not None] or [0]))
 
 
+class Origin(Section):
+    """The model whose weights a training started from."""
+
+    digest: str
+    settings: Settings
+    scout: Settings | None
+
+
 class Effort(Section):
     budget: tuple[float | None, int | None]  # the minutes or the steps asked for
     steps: int
@@ -60,6 +58,7 @@ class Effort(Section):
     device: str
     scale: int  # by which a GPU multiplied the planned widths and batch
     data_digest: str
+    origin: Origin | None
 
 
 class Manifest(Section):

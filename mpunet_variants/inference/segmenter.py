@@ -10,15 +10,16 @@ import numpy as np
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
 from mpunet_variants.inference.model_file import NETWORK, SCOUT, ModelFile, damage_reported, model_paths
+from mpunet_variants.inference.opinions import Opinions
+from mpunet_variants.inference.prediction import Prediction
 from mpunet_variants.inference.runtime import Runtime
 from mpunet_variants.inference.search import PAYING_SHARE, coarse_image, dilated, scout_hints, touched_neighbours
 from mpunet_variants.planes.region import Region, block_shape
 from mpunet_variants.planes.views import check_extent
 from mpunet_variants.support.files import PathLike
+from mpunet_variants.volumes.contrast import equalised
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import Image, LabelMap
-
-FAR_FACTOR = 1.5  # this many times beyond the training scans' spacing or extent earns a warning
 
 
 class Member:
@@ -49,9 +50,11 @@ class Member:
             return None
         return block_shape(grid, block_mm), scout.margins.mask(hints)
 
-    def probabilities(self, image: Image, hints: Image | None, region: Region, views: int | None) -> np.ndarray:
+    def probabilities(
+        self, image: Image, hints: Image | None, region: Region, views: int | None, opinions: Opinions
+    ) -> np.ndarray:
         fusion = self.fusion(views)
-        seen = (self.runtime.view_probabilities(image, hints, region, view) for view in fusion.used_views)
+        seen = (opinions.add(self.runtime.view_probabilities(image, hints, region, v)) for v in fusion.used_views)
         return fusion.probabilities(fusion.scores(seen))
 
 
@@ -74,57 +77,71 @@ class Segmenter:
                 f"has {channels} channels or time points, but the model expects {self.settings.data.channels}. "
                 "Give one volume with the channels that it was trained on."
             )
+        if grid.is_picture != planes.pictures:
+            kinds = ("a 2D picture", "volumes") if grid.is_picture else ("a volume", "2D pictures")
+            raise MpvError("is {}, but the model was trained on {}. Use a model of its kind.".format(*kinds))
         check_extent(grid, planes)
         return [
             f"has a {name} of {_triple(found)} mm, far from the training scans' ({_triple(low)} to {_triple(high)})."
-            for name, found, (low, high) in [
-                ("spacing", grid.spacing, np.array(seen.spacing_mm)),
-                ("field of view", grid.extent_mm, np.array(seen.extent_mm)),
-            ]
-            if (found > FAR_FACTOR * high).any() or (found < low / FAR_FACTOR).any()
+            for name, found, low, high in seen.unlike_grid(grid)
         ]
 
     def segment(self, image: Image, *, views: int | None = None, dense: bool = False) -> LabelMap:
         """Label every voxel, using the first `views`. `dense` skips the search and runs the network everywhere."""
+        return self.predict(image, views=views, dense=dense).labels
+
+    def predict(
+        self,
+        image: Image,
+        *,
+        views: int | None = None,
+        dense: bool = False,
+        probabilities: bool = False,
+        uncertainty: bool = False,
+    ) -> Prediction:
+        """Like `segment`, with the views' agreement and any maps that are asked for."""
         self.check(image.grid, image.channels)
+        image = equalised(image) if self.settings.planes.clahe else image
         hinted = [(member, member.hints(image)) for member in self.members]
+        several = any(len(member.fusion(views).used_views) > 1 for member in self.members)
 
-        def label(region: Region, canvas: np.ndarray) -> None:
+        def label(region: Region, prediction: Prediction | None) -> Prediction:
+            prediction = prediction or Prediction(region, self._values, several, probabilities, uncertainty)
             for piece in region.pieces(self.runtime.most_rows):
-                total = reduce(iadd, (member.probabilities(image, hints, piece, views) for member, hints in hinted))
-                piece.put(canvas, total.argmax(axis=1))
+                opinions = Opinions(piece.rows, len(self._values))
+                total = reduce(iadd, (m.probabilities(image, hints, piece, views, opinions) for m, hints in hinted))
+                total /= len(hinted)
+                prediction.add(piece, total, opinions)
+            return prediction
 
-        indices = None
         regions = [] if dense else [found for m, hints in hinted if (found := m.region(image.grid, hints))]
         if len(regions) == len(hinted):
             block = regions[0][0]
             fresh = np.any([mask for shape, mask in regions if shape == block], axis=0)
-            indices = self._near_foreground(image.grid, block, np.asarray(fresh), label)
-        if indices is None:
-            region = Region.whole(image.grid)
-            canvas = region.canvas(np.uint8)
-            label(region, canvas)
-            indices = region.cropped(canvas)
-        return LabelMap(np.ascontiguousarray(indices), self._values, image.grid)
+            if near := self._near_foreground(image.grid, block, np.asarray(fresh), label):
+                return near
+        return label(Region.whole(image.grid), None).finish()
 
     def _near_foreground(
-        self, grid: Grid, block: tuple[int, ...], fresh: np.ndarray, label: Callable[[Region, np.ndarray], None]
-    ) -> np.ndarray | None:
-        """Class indices from the `fresh` blocks and those they lead to; None where that would not pay or is unsafe."""
+        self,
+        grid: Grid,
+        block: tuple[int, ...],
+        fresh: np.ndarray,
+        label: Callable[[Region, Prediction | None], Prediction],
+    ) -> Prediction | None:
+        """Predict the `fresh` blocks and those they lead to; None where that would not pay or is unsafe."""
         if not 0 < fresh.mean() < PAYING_SHARE:
             return None
-        searched, stride = np.zeros_like(fresh), 1
-        canvas = Region.from_mask(grid, block, searched).canvas(np.uint8)
-        while fresh.any():
+        searched, stride, prediction = np.zeros_like(fresh), 1, None
+        while prediction is None or fresh.any():
             region = Region.from_mask(grid, block, fresh)
-            label(region, canvas)
+            prediction = label(region, prediction)
             searched |= fresh
             # Longer strides each round, so that following a long structure takes few.
-            fresh = dilated(touched_neighbours(canvas, region, searched), stride) & ~searched
+            fresh = dilated(touched_neighbours(prediction.canvas, region, searched), stride) & ~searched
             stride *= 2
-        indices = region.cropped(canvas)
-        found = self._values[np.unique(indices[indices > 0])]
-        return indices if found.size and set(self.manifest.seen.always_present) <= set(found) else None
+        found = self._values[prediction.finish().counts > 0]
+        return prediction if found.size and set(self.manifest.seen.always_present) <= set(found) else None
 
 
 def _triple(values: np.ndarray) -> str:

@@ -19,15 +19,26 @@ class Core:
     body: str | Body  # a string is imported on first use
     paper: dict[str, Any] = field(default_factory=dict)
     fast_share: float = 1  # of the plain U's width, for about the same cost
+    chain: dict[str, Any] = field(default_factory=dict)  # under both presets
 
 
-_KNEE = "mpunet_variants.networks.unets:"
+def _bcdu(fast_share: float, **chain: Any) -> Core:
+    return Core(_RETINA + "bcdu", {"sigmoid_head": True}, fast_share, chain)
+
+
+_KNEE, _RETINA = "mpunet_variants.networks.unets:", "mpunet_variants.networks.chains:"
 _CORES = {
     "unet": Core(_KNEE + "unet", {"width": 64 * 2**0.5}),
     "unet2plus": Core(_KNEE + "unet2plus", fast_share=2 / 3),
     "unet2plus-ds": Core(_KNEE + "unet2plus_ds", fast_share=2 / 3),
     "unet3plus": Core(_KNEE + "unet3plus", fast_share=1 / 2),
     "unet3plus-ds": Core(_KNEE + "unet3plus_ds", fast_share=1 / 2),
+    "bcdu-d1": _bcdu(2 / 3, depths=(3,)),
+    "bcdu-d3": _bcdu(2 / 3, depths=(3,), dense_blocks=3),
+    "light-busu": _bcdu(1 / 2, depths=(2, 1)),
+    "busu": _bcdu(1 / 2, depths=(4, 3), dense_blocks=3, up_kernel=3),
+    "ladder-bcdu": _bcdu(1 / 2, depths=(3, 3), dense_blocks=3),
+    "laddernet": Core(_RETINA + "laddernet", {"width": 10}, 1 / 2, {"depths": (4, 4), "lateral": True}),
 }
 
 
@@ -67,10 +78,14 @@ def network_settings(name: str, preset: str, plain: Network | None = None) -> Ne
     """A core's settings under a preset. Under `fast` they follow from `plain`, the plain U's planned size."""
     core = find_core(name)
     name = name if ":" in name else name.lower()
-    if preset == "paper":
-        return Network(core=name, **PAPER | core.paper)
-    if preset != "fast":
+    if preset not in ("fast", "paper"):
         raise unknown("preset", preset, ["fast", "paper"])
     plain = plain or Network()
     # Vector instructions work on eight filters at a time.
-    return plain.model_copy(update={"core": name, "width": 8 * max(1, round(plain.width * core.fast_share / 8))})
+    fast = plain.model_dump() | {"width": 8 * max(1, round(plain.width * core.fast_share / 8))}
+    values: dict[str, Any] = (PAPER | core.paper if preset == "paper" else fast) | core.chain | {"core": name}
+    if depths := core.chain.get("depths"):
+        if values["stem"] > 1 and min(depths) > 1:  # the stem stands in for the top level
+            depths = tuple(depth - 1 for depth in depths)
+        values |= {"depths": depths, "levels": min(depths) + 1}
+    return Network(**values)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from numba import njit
@@ -44,7 +44,7 @@ class Stack:
         across = to_plane * (np.array(region.block) - 1)
         self.reach = np.array([across.clip(max=0).sum(axis=1), across.clip(min=0).sum(axis=1)])
 
-    def boxes(self, multiple: int, margin: int, least: int) -> Iterator[Box]:
+    def boxes(self, multiple: int, margin: int, least: int, reach: int) -> Iterator[Box]:
         """Yield boxes whose own parts do not overlap.
 
         Sides are multiples of `multiple`. They hold `margin` pixels of context and `least` pixels in all,
@@ -60,7 +60,7 @@ class Stack:
             used = np.flatnonzero(planes[slab * SLAB_PLANES : (slab + 1) * SLAB_PLANES]) + slab * SLAB_PLANES
             for low, high in _rectangles(needed[slab], np.zeros(2, int), costs):
                 rows, columns = (
-                    _spans(a * CELL, min(b * CELL, side), side, multiple, margin, least)
+                    _spans(a * CELL, min(b * CELL, side), side, multiple, margin, least, reach)
                     for a, b, side in zip(low, high, self.shape[1:], strict=True)
                 )
                 for row in rows:
@@ -68,6 +68,23 @@ class Stack:
                         most = max(1, BOX_PIXELS // ((row[1] - row[0]) * (column[1] - column[0])))
                         for part in np.array_split(np.arange(used[0], used[-1] + 1), -(-(np.ptp(used) + 1) // most)):
                             yield Box(*np.array([(part[0], part[-1] + 1) * 2, row, column]).T.copy())
+
+    def tiles(self, multiple: int, reach: int | None) -> Iterator[Box]:
+        """Yield the tiles of a picture that the region needs; with no `reach`, the picture whole.
+
+        They are cut from the whole picture, so together they give what one pass over it would.
+        """
+        ends = self.region.blocks[[*self.region.blocks.argmin(axis=0), *self.region.blocks.argmax(axis=0)]]
+        at = ends * self.region.block @ self.voxel_to_plane[:, :3].T + self.voxel_to_plane[:, 3]
+        low, high = at.min(axis=0) + self.reach[0] - 1, at.max(axis=0) + self.reach[1] + 1
+        spans = [
+            [(0, side, 0, side)] if reach is None else _spans(0, side, side, multiple, 0, 0, reach)
+            for side in self.shape[1:]
+        ]
+        for row, column in product(*spans):
+            box = Box(*np.array([(0, 1, 0, 1), row, column]).T.copy())
+            if (box.own_start <= high).all() and (box.own_stop > low).all():
+                yield box
 
     def box_to_voxel(self, box: Box) -> np.ndarray:
         """The (3, 4) map from a box's planes, rows and columns to voxels."""
@@ -80,13 +97,15 @@ def _seen(own: np.ndarray, side: int, multiple: int, margin: int, least: int) ->
     return np.asarray(-(-wanted // multiple) * multiple)
 
 
-def _spans(low: int, high: int, side: int, multiple: int, margin: int, least: int) -> list[tuple[int, int, int, int]]:
+def _spans(
+    low: int, high: int, side: int, multiple: int, margin: int, least: int, reach: int
+) -> list[tuple[int, int, int, int]]:
     """Along one axis, each tile's (start, stop, own start, own stop)."""
     length = int(_seen(np.array(high - low), side, multiple, margin, least))
     start = (side - length) // 2 if length >= side else min(max((low + high - length) // 2, 0), side - length)
     # Tiles keep the phase of the network's pooling and overlap by its reach, so they leave no seams.
-    overlap = 6 * multiple
-    count = max(1, -(-(length - 2 * overlap) // TILE))
+    overlap = -(-reach // multiple) * multiple
+    count = max(1, -(-(length - 2 * overlap) // max(TILE, 4 * overlap)))
     cuts = [start + length // multiple * index // count * multiple for index in range(count + 1)]
     return [
         (max(a - overlap, start), min(b + overlap, start + length), max(a, low), min(b, high))

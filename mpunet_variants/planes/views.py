@@ -13,6 +13,8 @@ MAX_PIXELS_PER_VIEW = 2**32
 GOLDEN = (1 + 5**0.5) / 2
 ICOSAHEDRON_DIAGONALS = [np.roll([0, 1, sign * GOLDEN], shift) for sign in (1, -1) for shift in range(3)]
 FACE_DIAGONALS = [(1, 1, 0), (0, 1, -1), (1, 0, -1), (1, -1, 0), (0, 1, 1), (1, 0, 1)]
+# A square's quarter turns, and a step along its columns that may flip it first; the most unlike come first.
+SYMMETRIES = [(0, 1), (3, -1), (2, 1), (1, -1), (1, 1), (0, -1), (3, 1), (2, -1)]
 
 
 def unit(vectors: np.ndarray | Sequence[object]) -> np.ndarray:
@@ -70,8 +72,8 @@ def check_extent(grid: Grid, planes: Planes) -> None:
 
 def view_steps(grid: Grid, planes: Planes, view: int) -> np.ndarray:
     """Return the world steps, in mm, to a view's next plane, row and column, as a matrix's columns."""
-    axes = view_axes(np.array(planes.views[view]))
-    if planes.stored_slices and view == 0:
+    axes = view_axes(np.eye(3)[np.argmin(grid.shape)] if planes.pictures else np.array(planes.views[view]))
+    if planes.pictures or (planes.stored_slices and view == 0):
         slice_mm = float(np.abs(axes[:, 0]) @ grid.spacing)
         step_mm = slice_mm * max(1, round(planes.step_mm / slice_mm))
         frame = grid.voxel_to_world[:3, :3] / grid.spacing  # with any shear

@@ -3,17 +3,9 @@
 import warnings
 from pathlib import Path
 
-import numpy as np
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from mpunet_variants.support.files import atomic
-
-
-def class_colours(count: int) -> np.ndarray:
-    """(count, 3) colours in 0-1 that stand out on grey."""
-    paired = np.array([colormaps["tab20"](index)[:3] for index in range(20) if index not in (14, 15)])
-    return np.resize(np.vstack([paired[::2], paired[1::2]]), (count, 3))
 
 
 def as_text(text: str) -> str:

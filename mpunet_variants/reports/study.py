@@ -4,11 +4,10 @@ import base64
 from pathlib import Path
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mpunet_variants import __version__
 from mpunet_variants.analysis.results import Results
 from mpunet_variants.reports.figures import save_figure
+from mpunet_variants.reports.pages import render
 from mpunet_variants.reports.study_figures import Plate, study_figures
 from mpunet_variants.reports.tables import Table, main_table, study_tables
 from mpunet_variants.support.files import write_bytes
@@ -31,9 +30,7 @@ def write_report(folder: Path, cohorts: list[Results], notes: list[str]) -> Path
             table.save(folder / "tables")
         plates = [_saved(folder / "figures", prefix + plate.name, plate) for plate in study_figures(cohort)]
         sections.append({"name": cohort.name, "tables": tables, "plates": plates})
-    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    page = pages.get_template("study.html").render(sections=sections, notes=notes, version=__version__)
-    write_bytes(folder / REPORT, page.encode())
+    write_bytes(folder / REPORT, render("study.html", sections=sections, notes=notes))
     return folder / REPORT
 
 

@@ -11,8 +11,10 @@ from matplotlib.patches import Patch
 from mpunet_variants.analysis.results import Results
 from mpunet_variants.analysis.statistics import RUN, subject_dice
 from mpunet_variants.errors import MpvError
-from mpunet_variants.reports.figures import as_text, class_colours
-from mpunet_variants.reports.slices import PLANE_NAMES, add_class_legend, busiest_slice, overlay, show_plane
+from mpunet_variants.reports.colours import class_colours
+from mpunet_variants.reports.figures import as_text
+from mpunet_variants.reports.overlays import busiest_slices, overlay, shown_planes
+from mpunet_variants.reports.slices import add_class_legend, show_plane
 from mpunet_variants.support.console import warn
 from mpunet_variants.volumes.reading import open_scan, read_image, read_labels
 from mpunet_variants.volumes.volume import Image, LabelMap
@@ -38,6 +40,8 @@ def study_figures(results: Results) -> Iterator[Plate]:
         yield from _median_case(results)
     except MpvError as error:
         warn(f"The report has no pictures of a case: {error}")
+    if len(results.roc):
+        yield _threshold_curves(results)
     if len(results.curves):
         yield _learning_curves(results)
 
@@ -71,6 +75,22 @@ def _learning_curves(results: Results) -> Plate:
     return Plate("curves", "Learning curves", "One line for each fold.", figure)
 
 
+def _threshold_curves(results: Results) -> Plate:
+    figure = Figure((9, 4.4), layout="constrained")
+    roc, precision = figure.subplots(1, 2)
+    lines = results.roc.groupby([*RUN, "name"], sort=False)
+    for colour, ((model, views, name), rows) in zip(class_colours(len(lines)), lines, strict=True):
+        label = f"{run_title(model, views)}: {as_text(name)}"
+        roc.plot(rows["false_positive_rate"], rows["sensitivity"], color=colour, label=" " + label)
+        precision.plot(rows["sensitivity"], rows["precision"], color=colour)
+    roc.set(title="ROC", xlabel="1 - specificity", ylabel="sensitivity")
+    precision.set(title="Precision and recall", xlabel="recall", ylabel="precision", ylim=(-0.05, 1.05))
+    roc.legend(loc="lower right", frameon=False, fontsize=9)
+    for axes in (roc, precision):
+        axes.grid(alpha=0.3)
+    return Plate("roc", "ROC and precision-recall curves", "Of all cases' pixels together, inside any masks.", figure)
+
+
 def _median_case(results: Results) -> Iterator[Plate]:
     dice = results.scores.groupby("case")["dice"].mean().dropna().sort_values(kind="stable")
     if dice.empty or (rows := results.files[results.files["case"] == dice.index[len(dice) // 2]]).empty:
@@ -79,15 +99,16 @@ def _median_case(results: Results) -> Iterator[Plate]:
     shown = {row["model"]: row for row in sorted(rows.to_dict("records"), key=lambda row: int(row["views"] or 0))}
     first: Any = next((row for row in shown.values() if row["image"]), rows.iloc[0])
 
+    classes = dict(results.scores[["label", "name"]].drop_duplicates("label").to_numpy().tolist())
+
     def labels_at(row: Any, column: str) -> LabelMap:
-        return read_labels(open_scan(row[column], row["orientation"] or None))
+        return read_labels(open_scan(row[column], row["orientation"] or None)).respelt(classes)
 
     truth = labels_at(first, "labels")
     image = read_image(open_scan(first["image"], first["orientation"] or None)) if first["image"] else None
     guesses = {run_title(row["model"], row["views"]): labels_at(row, "prediction") for row in shown.values()}
     if not all(other.grid.same_voxels(truth.grid) for other in [*guesses.values(), image or truth]):
         raise MpvError(f"the files of {first['case']} are on different grids.")
-    classes = dict(results.scores[["label", "name"]].drop_duplicates("label").to_numpy().tolist())
     ignore = int(first["ignore_label"]) if first["ignore_label"] else None
     yield Plate(
         "median_case",
@@ -111,7 +132,7 @@ def _side_by_side(
     rows, columns = -(-len(panels) // 3), min(3, len(panels))
     figure = Figure((3.2 * columns, 2.9 * rows + 0.4), layout="constrained")
     axis = int(np.argmin(truth.grid.shape) if truth.grid.is_picture else np.argmax(truth.grid.spacing.round(2)))
-    index = busiest_slice(truth, axis)
+    index = busiest_slices(truth)[axis]
     for number, (title, labels) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, columns, number)
         show_plane(axes, overlay(image, labels, list(classes), axis, index), truth.grid, axis, title)
@@ -120,7 +141,9 @@ def _side_by_side(
 
 
 def _projections(truth: LabelMap, guesses: dict[str, LabelMap], classes: list[int], ignore: int | None) -> Figure:
-    figure = Figure((max(4, 2 * len(guesses)), 6.6), layout="constrained")
+    planes = shown_planes(truth.grid)
+    size = (max(6, 3 * len(guesses)), 6.2 if len(guesses) == 1 else 3.7) if len(planes) == 1 else None
+    figure = Figure(size or (max(4, 2 * len(guesses)), 6.6), layout="constrained")
     true = truth.lookup(classes, ignore)[truth.indices]
     known, present = true <= len(classes), (true > 0) & (true <= len(classes))
     depths = []
@@ -129,14 +152,13 @@ def _projections(truth: LabelMap, guesses: dict[str, LabelMap], classes: list[in
         wrong = (guessed != true) & known
         masks = wrong & (guessed > 0), wrong & present
         depths.append([np.stack([np.count_nonzero(mask, axis=axis) for mask in masks], -1) for axis in range(3)])
-    for axis, row in enumerate(figure.subplots(3, len(guesses), squeeze=False)):
+    for axis, row in zip(planes, figure.subplots(len(planes), len(guesses), squeeze=False), strict=True):
         outline = 1 - 0.12 * present.any(axis=axis)[..., None]
         deepest = max((np.percentile(d[axis][d[axis] > 0], 98) for d in depths if d[axis].any()), default=1)
         for axes, title, depth in zip(row, guesses, depths, strict=True):
             ink = np.clip(depth[axis] / deepest, 0, 1) @ (1 - np.array([FALSE_POSITIVE, FALSE_NEGATIVE]))
-            show_plane(
-                axes, np.clip(outline - ink, 0, 1), truth.grid, axis, f"{title}\n" * (axis == 0) + PLANE_NAMES[axis]
-            )
+            heading = f"{title}\n" * (axis == min(planes)) + planes[axis]
+            show_plane(axes, np.clip(outline - ink, 0, 1), truth.grid, axis, heading.strip())
     patches = [Patch(color=tuple(colour)) for colour in (FALSE_POSITIVE, FALSE_NEGATIVE)]
     figure.legend(patches, ["false positive", "false negative"], loc="outside lower center", ncols=2, frameon=False)
     return figure

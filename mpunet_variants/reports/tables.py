@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.cbook import boxplot_stats
 
+from mpunet_variants.analysis.pooled import POOLED
 from mpunet_variants.analysis.results import Results
 from mpunet_variants.analysis.statistics import (
     RUN,
@@ -28,6 +29,8 @@ LATEX_ESCAPES = str.maketrans(
 HEADINGS = {
     "dice": "Dice",
     "dice_sd": "SD",
+    "f1": "F1",
+    "auc": "AUC",
     "hd95_mm": "HD95 (mm)",
     "assd_mm": "ASSD (mm)",
     "surface_dice": "surface Dice",
@@ -40,7 +43,7 @@ HEADINGS = {
     "ci95_high": "to",
 }
 DECIMALS = {"hd95_mm": 2, "volume_error_percent": 1, "minutes": 2, "steps": 0, "parameters": 0}
-DECIMALS |= dict.fromkeys(("mean_difference", "ci95_low", "ci95_high"), 4)
+DECIMALS |= dict.fromkeys(("mean_difference", "ci95_low", "ci95_high", *POOLED), 4)
 TEST_NOTE = (
     "Paired tests of a minus b. The unit is the subject: the mean of its cases' mean foreground Dice. "
     "Holm's correction runs over all rows of this table."
@@ -78,7 +81,7 @@ class Table:
 
 def _shown(column: str, value: Any) -> str:
     if not isinstance(value, float):
-        return f"{value:,}" if column == "parameters" else str(value)
+        return f"{value:,}" if column in ("parameters", "pixels") else str(value)
     if np.isnan(value):
         return "-"
     return f"{value:.2g}" if column.startswith("p_") else f"{value:,.{DECIMALS.get(column, 3)}f}"
@@ -106,6 +109,11 @@ def class_table(results: Results) -> Table:
     return Table("classes", "Scores by class", note, class_summary(results.scores))
 
 
+def pooled_table(results: Results) -> Table:
+    note = "Each class against the rest, over all cases' pixels inside any masks. AUC needs probabilities."
+    return Table("pooled", "Pooled scores", note, results.pooled)
+
+
 def study_tables(results: Results) -> list[Table]:
     scores = results.scores
     parts = {
@@ -126,6 +134,7 @@ def study_tables(results: Results) -> list[Table]:
     tables = [
         main_table(results),
         class_table(results),
+        pooled_table(results),
         Table("model_tests", "Cores compared", TEST_NOTE, model_tests(scores)),
         Table("view_tests", "Views compared", TEST_NOTE, view_tests(scores)),
         Table("boxes", "The box plot's statistics", "Of subjects' mean Dice.", pd.DataFrame(boxes)),

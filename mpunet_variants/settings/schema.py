@@ -13,6 +13,10 @@ Preset = Annotated[Literal["fast", "paper"], Lower]
 Range = tuple[Annotated[float, Field(ge=0)], Annotated[float, Field(ge=0)]]
 
 
+def unnamed(value: int) -> str:
+    return f"class {value}"
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -79,12 +83,20 @@ class Network(Section):
     max_width: int = Field(64, ge=1, le=8192, description="No level gets more filters than this.")
     levels: int = Field(4, ge=2, le=7, description="Resolutions in the U.")
     stem: int = Field(1, ge=1, le=4, description="Stride of a first convolution; the head restores the resolution.")
-    lean: bool = Field(True, description="One normalisation a block, and convolutions before enlarging: faster.")
+    lean: bool = Field(True, description="One normalisation a block, no dropout, and cheaper enlarging: faster.")
+    depths: tuple[Annotated[int, Field(ge=1, le=6)], ...] = Field(
+        (), max_length=8, description="Chains: how often each U halves the resolution, such as [4, 3, 2]."
+    )
+    dense_blocks: int = Field(1, ge=1, le=8, description="Chains: dense blocks at the bottom of a BCDU-Net.")
+    up_kernel: int = Field(2, ge=2, le=4, description="Chains: side of a BCDU-Net's transposed convolutions.")
+    bidirectional: bool = Field(False, description="Chains: each ConvLSTM has a twin that runs the other way.")
+    lateral: bool = Field(False, description="Chains: each level of a U is linked to the same level of the next.")
+    sigmoid_head: bool = Field(False, description="With one class, BCDU-Net's head: two ReLUs, then one sigmoid.")
 
     @property
     def multiple(self) -> int:
         """The sides of the network's input are multiples of this."""
-        return self.stem << (self.levels - 1)
+        return self.stem << max([self.levels - 1, *self.depths])
 
 
 class Planes(Section):
@@ -103,6 +115,22 @@ class Planes(Section):
     compress_above: float | None = Field(
         4, gt=0, description="Scaled intensities beyond this grow logarithmically, which tames outliers."
     )
+    pictures: bool = Field(False, description="The scans are 2D: each is one plane, and has one view.")
+    clahe: bool = Field(False, description="Pictures: grey, CLAHE and gamma, in place of the robust scaling.")
+    passes: int = Field(1, ge=1, le=8, description="Pictures: predict this many turned or flipped copies, and average.")
+    patch_stride: int | None = Field(
+        None, ge=1, description="Pictures: predict crops this far apart, and average them; null: all at once."
+    )
+
+    @model_validator(mode="after")
+    def _suits_its_scans(self) -> Self:
+        if self.pictures and (len(self.views) > 1 or self.context):
+            raise ValueError("a picture has one view and no neighbouring planes")
+        if not self.pictures and (self.clahe or self.passes > 1 or self.patch_stride):
+            raise ValueError("clahe, passes and patch_stride are for pictures only")
+        if (self.patch_stride or 0) > self.crop:
+            raise ValueError("patch_stride cannot be above crop")
+        return self
 
     @field_validator("views")
     @classmethod
@@ -118,6 +146,7 @@ class Augmentation(Section):
     spin_degrees: float = Field(10, ge=0, le=180, description="Standard deviation of its turn about the normal.")
     zoom: float = Field(0.1, ge=0, le=1, description="Largest change of scale along each axis, as a logarithm.")
     mirror: bool = Field(False, description="Swap left and right; planned off where a class keeps to one side.")
+    quarter_turns: bool = Field(False, description="Turn and flip slices at random: for structures with no upright.")
     intensity: float = Field(0.15, ge=0, le=2, description="Standard deviation of random gain and offset.")
     elastic_probability: float = Field(1 / 3, ge=0, le=1, description="Share of slices that are deformed.")
     elastic_alpha: Range = Field((0, 100), description="Range of the deformation's strength.")
@@ -135,15 +164,21 @@ class Training(Section):
     learning_rate: float = Field(5e-3, gt=0, description="The highest rate.")
     weight_decay: float = Field(0.03, ge=0, description="Decoupled weight decay.")
     dice_weight: float = Field(1, ge=0, description="Weight of the Dice loss, beside cross-entropy.")
-    placement: Annotated[Literal["crops", "slices"], Lower] = Field(
-        "crops", description="crops: around chosen voxels. slices: through the centre, redrawn to show foreground."
+    placement: Annotated[Literal["crops", "slices", "patches"], Lower] = Field(
+        "crops",
+        description="crops: around chosen voxels. slices: through the centre, redrawn to show foreground. "
+        "patches: anywhere in a picture, drawn once.",
     )
+    patch_rows: tuple[int, int] | None = Field(None, description="patches: the first and last row to draw from.")
     foreground: float = Field(0.8, ge=0, le=1, description="Share of a batch that is forced to show foreground.")
     schedule: Annotated[Literal["linear", "plateau"], Lower] = Field(
         "linear", description="linear: decay over the budget. plateau: decay and stop on stalls, keep the best weights."
     )
     epoch_slices: int = Field(2400, ge=1, description="Training slices in an epoch, a row of history.csv.")
     validation_slices: int = Field(48, ge=1, description="Validation slices scored after each epoch.")
+    monitor: Annotated[Literal["dice", "loss"], Lower] = Field("dice", description="plateau: the validation score.")
+    plateau_epochs: int = Field(2, ge=1, description="plateau: lower the rate after this many without improvement.")
+    plateau_factor: float = Field(0.9, gt=0, le=1, description="plateau: by this factor.")
     patience: int = Field(15, ge=1, description="plateau: stop after this many epochs without improvement.")
     max_epochs: int = Field(500, ge=1, description="plateau: stop after this many epochs.")
     last_phase: float = Field(
@@ -175,6 +210,18 @@ class Settings(Section):
     training: Training = Training()
     search: Search = Search()
 
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.training.placement == "patches" and not self.planes.pictures:
+            raise ValueError("the placement 'patches' is for pictures only")
+        if self.planes.pictures and self.search.block_mm:
+            raise ValueError("pictures have no coarse pass, so block_mm must be null")
+        return self
+
+    @property
+    def plane_channels(self) -> int:
+        return 1 if self.planes.clahe else self.data.channels
+
     @property
     def input_channels(self) -> int:
         """Each plane's channels, then the coarse pass's hint for each class."""
@@ -182,7 +229,7 @@ class Settings(Section):
 
     @property
     def image_channels(self) -> int:
-        return self.data.channels * (2 * self.planes.context + 1)
+        return self.plane_channels * (2 * self.planes.context + 1)
 
     @property
     def crop(self) -> int:

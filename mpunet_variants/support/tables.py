@@ -54,12 +54,16 @@ def _rows(path: Path, header: list[str], lines: list[list[str]], required: Seque
 
 
 def write_table(path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None) -> None:
+    write_bytes(path, table_bytes(rows, columns))
+
+
+def table_bytes(rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None) -> bytes:
     rows = list(rows)
     columns = columns or list(dict.fromkeys(column for row in rows for column in row))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerows([_cell(value) for value in line] for line in [columns, *(map(row.get, columns) for row in rows)])
-    write_bytes(path, text.getvalue().encode())
+    return text.getvalue().encode()
 
 
 def _cell(value: object) -> object:

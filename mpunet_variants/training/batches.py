@@ -2,20 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.spatial.transform import Rotation
 
 from mpunet_variants.cohort.store import Scan, Store, Summary
 from mpunet_variants.planes.elastic import draw_displacement
 from mpunet_variants.planes.sampling import NO_DISPLACEMENT, sample_classes, sample_input
-from mpunet_variants.planes.views import plane_to_voxel, view_steps
+from mpunet_variants.planes.views import SYMMETRIES, plane_to_voxel, view_steps
 from mpunet_variants.settings.schema import Settings
 
 SCALED_BY_STRENGTH = ("posed", "tilt_degrees", "spin_degrees", "zoom", "intensity", "elastic_probability")
+TRAINING_STREAM, VALIDATION_STREAM = 0, 1
 REDRAWS_PER_SLOT = 10  # times the batch size; then any slice is accepted
+_SQUARE = np.array(
+    [block_diag(1, np.linalg.matrix_power([[0, -1], [1, 0]], turns) * [1, flip]) for turns, flip in SYMMETRIES]
+)
 # A batch: (n, rows, columns, channels) pixels, and (n, rows, columns, classes) shares.
 Batch = tuple[np.ndarray, np.ndarray]
+
+
+@lru_cache(4)
+def _shuffled(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(count)
 
 
 @dataclass(frozen=True)
@@ -49,10 +60,19 @@ class Batches:
         ]
 
     def draw(self, seed: Sequence[int], size: int, foreground: float) -> Batch:
-        """Return `size` slices, of which the share `foreground` is forced to show some."""
+        """Return `size` slices, of which the share `foreground` is forced to show some.
+
+        `seed` starts with the stream, and ends with the batch's number in it.
+        """
         rng = np.random.default_rng([self._settings.seed, *seed])
-        place = self._crops if self._settings.training.placement == "crops" else self._slices
-        pixels, shares = zip(*place(rng, size, foreground), strict=True)
+        match self._settings.training.placement:
+            case "crops":
+                slices = self._crops(rng, size, foreground)
+            case "slices":
+                slices = self._slices(rng, size, foreground)
+            case "patches":
+                slices = self._patches(rng, seed[0], seed[-1] * size, size)
+        pixels, shares = zip(*slices, strict=True)
         return np.stack(pixels), np.stack(shares)
 
     def _crops(self, rng: np.random.Generator, size: int, foreground: float) -> list[Batch]:
@@ -91,6 +111,23 @@ class Batches:
             slices.append((pixels, shares))
         return slices
 
+    def _patches(self, rng: np.random.Generator, stream: int, first: int, size: int) -> list[Batch]:
+        """The retina paper's rule: fixed patches, equally many from each picture, in a new order each epoch."""
+        settings, training, slices = self._settings, self._settings.training, []
+        count = training.validation_slices if stream == VALIDATION_STREAM else training.epoch_slices
+        for drawn, pose in enumerate(self._poses(rng, size), first):
+            patch = int(_shuffled(settings.seed, drawn // count, count)[drawn % count])
+            number = patch % len(self._scans)
+            grid = self._scans[number].grid
+            steps = grid.world_to_voxel[:3, :3] @ view_steps(grid, settings.planes, 0)
+            corner = np.where(steps.sum(axis=1) < 0, np.array(grid.shape) - 1, 0)  # the top left
+            _, bottom, right = np.abs(np.linalg.solve(steps, np.array(grid.shape) - 1)).round().astype(int)
+            top, lowest = training.patch_rows or (0, bottom)
+            stops = np.maximum([min(lowest, bottom) + 2 - settings.crop, right + 2 - settings.crop], [top + 1, 1])
+            start = np.random.default_rng([settings.seed, stream, patch, 0]).integers([top, 0], stops)
+            slices.append(self._cut(rng, number, pose, corner, -np.append(0, start + (settings.crop - 1) / 2)))
+        return slices
+
     def _scan(self, number: int) -> Scan:
         return self._store.scan(self._scans[number])
 
@@ -99,12 +136,16 @@ class Batches:
         views = rng.integers(len(planes.views), size=count)
         degrees = rng.normal(0, 1, (count, 3)) * [augmentation.spin_degrees, *[augmentation.tilt_degrees] * 2]
         zoom = np.exp(rng.uniform(-augmentation.zoom, augmentation.zoom, (count, 3)))
-        if planes.stored_slices:  # they carry the detail: show them at least half the time, and never blend them
+        if (
+            planes.stored_slices or planes.pictures
+        ):  # they carry the detail: show them at least half the time, and never blend them
             views[rng.random(count) < 0.5] = 0
             degrees[views == 0, 1:], zoom[views == 0, 0] = 0, 1
         plain: np.ndarray = rng.random(count) >= augmentation.posed
         degrees[plain], zoom[plain] = 0, 1
         matrices = Rotation.from_rotvec(degrees, degrees=True).as_matrix() * zoom[:, None, :]
+        if augmentation.quarter_turns:
+            matrices = matrices @ _SQUARE[rng.integers(len(_SQUARE), size=count)]
         mirrored: np.ndarray = (rng.random(count) < 0.5 * augmentation.mirror) & ~plain
         return [_Pose(*pose) for pose in zip(views.tolist(), matrices, mirrored.tolist(), plain.tolist(), strict=True)]
 
@@ -115,7 +156,7 @@ class Batches:
         lengths = np.sqrt((steps * steps).sum(axis=0))
         steps = steps / lengths @ pose.turn_and_zoom * lengths
         if pose.mirrored:
-            across = scan.image.grid.directions[:, :1]
+            across = scan.image.grid.directions[:, [scan.image.grid.across]]
             steps = steps - 2 * across @ (across.T @ steps)
         return np.asarray(steps)
 
@@ -124,7 +165,9 @@ class Batches:
         settings, augmentation, scan = self._settings, self._augmentation, self._scan(number)
         planes, crop, data = settings.planes, settings.crop, settings.data
         at = jitter + np.array([0, (crop - 1) / 2, (crop - 1) / 2])
-        if planes.stored_slices and pose.view == 0:
+        if planes.pictures:
+            at[0] = 0
+        elif planes.stored_slices and pose.view == 0:
             at[0] = np.trunc(at[0] / 2)
         at = np.rint(at) if pose.plain else at
         matrix = plane_to_voxel(scan.image.grid, self._posed_steps(number, scan, pose), voxel, at)
@@ -138,8 +181,8 @@ class Batches:
         shares = sample_classes(scan.labels.indices, lookup, matrix, shape, displacement, linear=planes.linear)
         hints = self._store.scan(self._hints[self._scans[number].key]).image if self._hints else None
         pixels = sample_input(scan.image, hints, planes, matrix, (1, crop, crop), displacement)[0]
-        intensities = pixels[: settings.image_channels].reshape(-1, data.channels, crop, crop)
-        gain, offset = rng.standard_normal((2, data.channels, 1, 1), np.float32) * augmentation.intensity
+        intensities = pixels[: settings.image_channels].reshape(-1, settings.plane_channels, crop, crop)
+        gain, offset = rng.standard_normal((2, settings.plane_channels, 1, 1), np.float32) * augmentation.intensity
         intensities *= np.exp(gain)
         intensities += offset
         return np.moveaxis(pixels, 0, -1), shares * np.float32(weight)

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
-from mpunet_variants.inference.model_file import Validation
+from mpunet_variants.inference.model_file import Origin, Validation
 from mpunet_variants.inference.search import Margins
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.files import atomic
@@ -33,7 +33,7 @@ class Progress(BaseModel):
     history: list[dict[str, float | None]] = []
     averaged: int = 0  # sets of weights in the running mean
     rate_factor: float = 1
-    best_dice: float = -1
+    best_score: float | None = None
     stalled_epochs: int = 0
 
 
@@ -45,6 +45,7 @@ class State(BaseModel):
     steps: int | None
     scale: int  # of widths and batch: above 1 if the run began on a GPU
     mixed_precision: bool
+    origin: Origin | None
     seconds: float = 0
     stage: Literal["scout", "margins", "main", "validation", "last"] = "scout"
     scout: Progress | None = None

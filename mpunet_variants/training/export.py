@@ -4,8 +4,10 @@ Translating the cores' few layers directly takes milliseconds on any back end, a
 graph that ONNX Runtime fuses whole. A user's core with other layers goes through Keras's exporter.
 """
 
+import math
 import tempfile
 from collections.abc import Callable
+from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,13 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from mpunet_variants.errors import MpvError
+from mpunet_variants.inference.runtime import REACH
 from mpunet_variants.networks.backend import keras, layers, ops
+from mpunet_variants.networks.lstm import Gates
 from mpunet_variants.networks.parts import Subpixels
 
 OPSET, IR_VERSION = 17, 8
-ACTIVATIONS = {"linear": "Identity", "relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh"}
+ACTIVATIONS = {"linear": "Identity", "relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "hard_gate": "HardSigmoid"}
 
 
 class _UntranslatedError(Exception):
@@ -37,7 +41,32 @@ def to_onnx(network: Any) -> bytes:
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
     )
+    helper.set_model_props(model, {REACH: str(reach(network))})
     return bytes(model.SerializeToString())
+
+
+def reach(network: Any) -> int:
+    """A bound on how far away, in pixels, an input can lie and still affect an output."""
+
+    @cache
+    def scale_and_reach(tensor: Any) -> tuple[float, float]:
+        layer, inputs = _origin(tensor)
+        scale, far = max(map(scale_and_reach, inputs), default=(1, 0))
+        half_kernel = (max(getattr(layer, "kernel_size", [1])) - 1) / 2
+        if isinstance(layer, layers.Conv2DTranspose | layers.UpSampling2D | Subpixels):
+            factor = getattr(layer, "factor", 0) or max(getattr(layer, "size", None) or layer.strides)
+            blends = half_kernel > 0.5 or getattr(layer, "interpolation", "") == "bilinear"
+            return scale / factor, far + scale * (1 if blends else (1 - 1 / factor) / 2)
+        window = (max(getattr(layer, "pool_size", [1])) - 1) / 2 + half_kernel
+        return scale * max(getattr(layer, "strides", [1])), far + scale * window
+
+    return math.ceil(scale_and_reach(network.outputs[0])[1])
+
+
+def _origin(tensor: Any) -> tuple[Any, list[Any]]:
+    """The layer that made a Keras tensor, and what from."""
+    layer, call, _ = tensor._keras_history
+    return layer, layer._inbound_nodes[call].input_tensors
 
 
 def _through_keras(network: Any, layer: str) -> bytes:
@@ -73,10 +102,13 @@ class _Graph:
     def translated(self, tensor: Any) -> str:
         """The name of a Keras tensor in this graph, after adding whatever leads to it."""
         if id(tensor) not in self._names:
-            layer, call, _ = tensor._keras_history
+            layer, inputs = _origin(tensor)
             _require(type(layer) in _TRANSLATIONS, layer)
-            inputs = [self.translated(item) for item in layer._inbound_nodes[call].input_tensors]
-            self._names[id(tensor)] = _TRANSLATIONS[type(layer)](self, layer, *inputs)
+            name = _TRANSLATIONS[type(layer)](self, layer, *map(self.translated, inputs))
+            if isinstance(layer, Gates):
+                first = tensor._keras_history[2] * tensor.shape[-1]
+                name = self.add("Slice", name, *np.array([[first], [first + tensor.shape[-1]], [1]], np.int64))
+            self._names[id(tensor)] = name
         return self._names[id(tensor)]
 
 
@@ -95,10 +127,9 @@ def _activation(graph: _Graph, layer: Any, x: str) -> str:
 
 
 def _conv(graph: _Graph, layer: Any, x: str) -> str:
-    _require(layer.padding == "same" or layer.kernel_size == (1, 1), layer)
     _require(layer.dilation_rate == (1, 1) and layer.groups == 1, layer)
     # Sides are multiples of the stride, so "same" pads by a fixed amount, the odd pixel at the end.
-    total = np.maximum(np.subtract(layer.kernel_size, layer.strides), 0)
+    total = np.maximum(np.subtract(layer.kernel_size, layer.strides), 0) * (layer.padding == "same")
     pads = [*(total // 2).tolist(), *(total - total // 2).tolist()]
     weights = [_array(layer.kernel).transpose(3, 2, 0, 1), *([_array(layer.bias)] if layer.use_bias else [])]
     operator = "ConvTranspose" if isinstance(layer, layers.Conv2DTranspose) else "Conv"
@@ -129,6 +160,16 @@ def _up_sampling(graph: _Graph, layer: Any, x: str) -> str:
     return graph.add("Resize", x, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
 
+def _padded(graph: _Graph, x: str, sides: np.ndarray) -> str:
+    """`sides` has what to add before and after, for rows and for columns; negative amounts crop."""
+    return graph.add("Pad", x, np.pad(sides.T, ((0, 0), (2, 0))).reshape(-1).astype(np.int64))
+
+
+def _rescaling(graph: _Graph, layer: Any, x: str) -> str:
+    _require(np.ndim(layer.scale) == 0 and not np.any(layer.offset), layer)
+    return graph.add("Mul", x, np.array(layer.scale, np.float32))
+
+
 def _concatenate(graph: _Graph, layer: Any, *inputs: str) -> str:
     _require(layer.axis in (-1, 3), layer)
     return graph.add("Concat", *inputs, axis=1)
@@ -153,6 +194,11 @@ _TRANSLATIONS: dict[type, Callable[..., str]] = {
     layers.Concatenate: _concatenate,
     layers.Softmax: _softmax,
     layers.Add: lambda graph, layer, *inputs: graph.add("Sum", *inputs),
+    layers.Multiply: lambda graph, layer, *inputs: reduce(partial(graph.add, "Mul"), inputs),
+    layers.Rescaling: _rescaling,
+    layers.ZeroPadding2D: lambda graph, layer, x: _padded(graph, x, np.array(layer.padding)),
+    layers.Cropping2D: lambda graph, layer, x: _padded(graph, x, -np.array(layer.cropping)),
+    Gates: lambda graph, layer, x: x,  # each of its outputs is sliced from that
     layers.Average: lambda graph, layer, *inputs: graph.add("Mean", *inputs),
     layers.Dropout: lambda graph, layer, x: x,
     layers.SpatialDropout2D: lambda graph, layer, x: x,

@@ -11,14 +11,12 @@ import numpy as np
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.votes import dice_of
 from mpunet_variants.support.console import progress, say
-from mpunet_variants.training.batches import Batch, Batches
+from mpunet_variants.training.batches import TRAINING_STREAM, VALIDATION_STREAM, Batch, Batches
 from mpunet_variants.training.checkpoint import Arrays, Progress
 from mpunet_variants.training.trainer import OutOfMemoryError, Trainer, smaller_batch
 
 WARM_UP = 0.03  # of the schedule
 AVERAGED_SHARE, AVERAGE_EVERY = 0.08, 8  # of the steps before a pause; steps
-PLATEAU_EPOCHS, PLATEAU_FACTOR = 2, 0.9
-TRAINING_STREAM, VALIDATION_STREAM = 0, 1
 
 
 @dataclass(frozen=True)
@@ -146,24 +144,26 @@ class Loop:
         if not self.validation:
             return None
         plateau = training.schedule == "plateau"
-        counts: list[np.ndarray] = []
+        counts: list[tuple[np.ndarray, float]] = []
         for index in range(math.ceil(training.validation_slices / state.batch_size)):
             if counts and self.budget.deadline and time.monotonic() > self.budget.deadline():
                 break
             # Fixed slices draw a smoother curve; the paper draws new ones.
             seed = VALIDATION_STREAM, len(state.history) * plateau, index
-            counts.append(self.trainer.confusion(self.validation.draw(seed, state.batch_size, training.foreground)))
-        confusion = np.sum(counts, axis=0)
+            counts.append(self.trainer.scores(self.validation.draw(seed, state.batch_size, training.foreground)))
+        confusion, loss = (np.mean(part, axis=0) for part in zip(*counts, strict=True))
         truth = confusion.sum(axis=1)[1:]
         dice = float(np.mean(dice_of(confusion)[truth > 0])) if truth.any() else 0.0
         if plateau:
             recall = np.diag(confusion)[1:][truth > 0] / truth[truth > 0]
             state.foreground = max(0.01, 1 - float(recall.sum()) / max(1, len(recall)))
-            state.stalled_epochs = 0 if dice > state.best_dice else state.stalled_epochs + 1
-            if not state.stalled_epochs:
-                state.best_dice, self.arrays["kept"] = dice, self.trainer.network.get_weights()
-            elif state.stalled_epochs % PLATEAU_EPOCHS == 0:
-                state.rate_factor *= PLATEAU_FACTOR
+            score = dice if training.monitor == "dice" else -float(loss)
+            if state.best_score is None or score > state.best_score:
+                state.stalled_epochs, state.best_score = 0, score
+                self.arrays["kept"] = self.trainer.network.get_weights()
+            else:
+                state.stalled_epochs += 1
+                state.rate_factor *= 1 if state.stalled_epochs % training.plateau_epochs else training.plateau_factor
         return dice
 
 

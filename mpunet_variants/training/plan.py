@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpunet_variants.cohort.store import Summary
+from mpunet_variants.errors import MpvError
 from mpunet_variants.networks.registry import network_settings
 from mpunet_variants.planes.views import fast_views, paper_views
 from mpunet_variants.settings.config_file import overridden
@@ -18,6 +19,8 @@ SMALL_SIDE = 96  # pixels; up to here a crop sees much of the scan, and a view c
 SEARCH_FROM_PIXELS = 2e6  # in one view; below this a dense pass takes under a second
 SEARCH_BELOW_SHARE = 0.15  # of foreground; above this the region is most of the scan
 BLOCK_PIXELS = 4
+THIN_PIXELS = 4.5  # in a picture, structures narrower than this need the full resolution
+WIDE_PIXELS = 24  # and those wider are organs, which need a wide view and have an upright
 
 PAPER_AUGMENTATION = {
     "posed": 1,
@@ -44,6 +47,20 @@ PAPER_TRAINING = {
     "validation_slices": 3500,
     "last_phase": 0,
 }
+RETINA_PLANES = {"crop": 64, "clahe": True, "patch_stride": 5, "linear": False, "compress_above": None}
+RETINA_TRAINING = PAPER_TRAINING | {
+    "batch_size": 8,
+    "learning_rate": 1e-4,
+    "placement": "patches",
+    "epoch_slices": 171_000,
+    "validation_slices": 19_000,
+    "monitor": "loss",
+    "plateau_epochs": 7,
+    "plateau_factor": 0.1,
+    "patience": 50,
+    "max_epochs": 50,
+}
+LADDER_TRAINING = {"batch_size": 1024, "learning_rate": 1e-3, "plateau_epochs": 150, "patience": 200, "max_epochs": 200}
 
 
 def make_plan(
@@ -59,7 +76,9 @@ def make_plan(
     """The same scans and arguments give the same plan on every machine."""
     spacings = np.array([scan.grid.spacing for scan in scans])
     extents = np.array([scan.grid.extent_mm for scan in scans])
-    if preset == "paper":
+    if scans[0].grid.is_picture:
+        values = _pictures(scans, np.median(spacings, axis=0), views, data, preset, core)
+    elif preset == "paper":
         values = _paper(spacings, extents, views or 6, seed)
     else:
         values = _fast(scans, np.median(spacings, axis=0), np.median(extents, axis=0), views, data)
@@ -110,6 +129,33 @@ def _fast(
         "augmentation": {"mirror": not has_sided_class(scans, list(data.classes))},
         "training": {"batch_size": 16, "learning_rate": 0.007} if small else {"minutes": 30},
         "search": {"block_mm": _tidy(BLOCK_PIXELS * pixel_mm) if searched else None},
+    }
+
+
+def _pictures(
+    scans: list[Summary], spacing: np.ndarray, views: int | None, data: Data, preset: str, core: str
+) -> dict[str, Any]:
+    if (views or 1) > 1:
+        raise MpvError(f"A picture has one view, so --views cannot be {views}.")
+    flat = int(np.argmin(scans[0].shape))
+    pixel_mm = _tidy(np.sqrt(np.delete(spacing, flat).prod()))
+    planes = {"views": fast_views(1, flat), "pixel_mm": pixel_mm, "step_mm": pixel_mm, "context": 0, "pictures": True}
+    if preset == "paper":
+        ladder = core.lower() == "laddernet"
+        return {
+            "planes": planes | RETINA_PLANES | ({"crop": 48} if ladder else {}),
+            "augmentation": {"posed": 0, "intensity": 0, "elastic_probability": 0},
+            "training": RETINA_TRAINING | (LADDER_TRAINING if ladder else {}),
+        }
+    # Of a band with this area and outline, in pixels. Pixel edges overstate a length by 4 / pi.
+    width = 8 / np.pi * sum(sum(scan.counts) for scan in scans) / max(1, sum(scan.outline for scan in scans))
+    stem = 1 if width < THIN_PIXELS else 2 if width < WIDE_PIXELS else 4
+    upright = width >= WIDE_PIXELS or has_sided_class(scans, list(data.classes))
+    return {
+        "planes": planes | {"crop": {1: 48, 2: 64, 4: 192}[stem], "passes": 1 if upright else 2},
+        "network": Network(stem=stem, width=16 if stem == 1 else 32, levels=5 if stem == 4 else 3),
+        "augmentation": {"quarter_turns": not upright, "mirror": not has_sided_class(scans, list(data.classes))},
+        "training": {"minutes": 20, "foreground": 0.6},
     }
 
 

@@ -1,14 +1,12 @@
 """The scout's training data, and margins around its findings that lose nothing."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 from scipy import ndimage
 
 from mpunet_variants.cohort.store import Store, Summary, summarise
-from mpunet_variants.inference.runtime import Runtime
-from mpunet_variants.inference.search import PAYING_SHARE, Margins, coarse_image, scout_hints
+from mpunet_variants.inference.search import PAYING_SHARE, Margins, coarse_image
 from mpunet_variants.planes.region import block_shape
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.files import digest_text
@@ -36,18 +34,6 @@ def coarse_summary(store: Store, summary: Summary, settings: Settings) -> Summar
     coarse, scan = summarise(key, image, LabelMap.from_array(marks, image.grid), oriented=summary.oriented)
     store.put(coarse, scan)
     return coarse
-
-
-def hint_summary(store: Store, coarse: Summary, scout: Runtime, scout_digest: str) -> Summary:
-    """Store what the scout makes of a coarse scan."""
-    key = f"{coarse.key}-{scout_digest}"
-    if stored := store.summary(key):
-        return stored
-    scan = store.scan(coarse)
-    hints = scout_hints(scout, scan.image)
-    summary = coarse.model_copy(update={"key": key, "scaling": hints.scaling.tolist()})
-    store.put(summary, replace(scan, image=hints))
-    return summary
 
 
 def _labelled_blocks(store: Store, summary: Summary, settings: Settings) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from mpunet_variants.cohort.store import Store, Summary
 from mpunet_variants.inference.fusion_fit import choose_fusions
 from mpunet_variants.inference.model_file import NETWORK, SCOUT, SCOUT_WEIGHTS, WEIGHTS, packed
 from mpunet_variants.inference.runtime import Runtime
+from mpunet_variants.inference.search import scout_hints
 from mpunet_variants.inference.votes import Votes, collect_votes
 from mpunet_variants.networks.assembly import set_head_bias
 from mpunet_variants.networks.backend import ON_GPU
@@ -25,8 +26,10 @@ from mpunet_variants.training.export import to_onnx
 from mpunet_variants.training.keeper import Keeper
 from mpunet_variants.training.loop import Budget, Loop, non_finite
 from mpunet_variants.training.plan import scout_settings
-from mpunet_variants.training.scouting import choose_margins, coarse_summary, hint_summary, safe_shares
+from mpunet_variants.training.scouting import choose_margins, coarse_summary, safe_shares
 from mpunet_variants.training.trainer import Trainer
+from mpunet_variants.training.transfer import matching_classes, transfer
+from mpunet_variants.volumes.contrast import equalised
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import Image
 
@@ -51,6 +54,13 @@ class Stages:
     keeper: Keeper
     after_epoch: Callable[[Progress], None]
 
+    def __post_init__(self) -> None:
+        if self.settings.planes.clahe:
+            self.training, self.validation = (list(map(self._equalised, s)) for s in (self.training, self.validation))
+
+    def _equalised(self, scan: Summary) -> Summary:
+        return self.store.derived(scan, "clahe", equalised)
+
     def run(self) -> tuple[int, dict[str, bytes]]:
         """Continue from the keeper's state. Return the number of parameters, and the model file's networks."""
         state = self.keeper.state
@@ -61,7 +71,7 @@ class Stages:
         if state.stage == "margins":
             self._set_margins()
             state.stage = "main"
-        trainer, state.main = self._trainer(self.settings, self.training, state.main)
+        trainer, state.main = self._trainer(self.settings, self.training, state.main, WEIGHTS)
         slices = Batches(self.store, self.validation, hints, self.settings, strength=0)
         loop = self._loop(trainer, state.main, Budget(state.steps, self._deadline(state.main)), slices)
         if state.stage == "main":
@@ -88,12 +98,20 @@ class Stages:
     def _last_phase(self) -> float:
         return self.settings.training.last_phase * (self.settings.training.schedule == "linear")
 
-    def _trainer(self, settings: Settings, scans: list[Summary], state: Progress | None) -> tuple[Trainer, Progress]:
+    def _trainer(
+        self, settings: Settings, scans: list[Summary], state: Progress | None, member: str
+    ) -> tuple[Trainer, Progress]:
+        """`member` names any starting weights among the keeper's arrays."""
         trainer = Trainer(settings, mixed_precision=self.keeper.state.mixed_precision)
         if state:
             trainer.restore(self.keeper.arrays["trainer"])
         else:
             set_head_bias(trainer.network, _class_frequencies(scans, settings))
+            if (origin := self.keeper.state.origin) and (weights := self.keeper.arrays.pop(member, None)):
+                old = origin.scout if member == SCOUT_WEIGHTS and origin.scout else origin.settings
+                classes = matching_classes(origin.settings.data, self.settings.data)
+                part = "network" if member == WEIGHTS else "coarse pass"
+                say(f"Reused in the {part}: {transfer(trainer.network, settings, weights, old, classes)}.")
             state = Progress(batch_size=settings.training.batch_size, foreground=settings.training.foreground)
         if not ON_GPU and (size := trainer.batch_that_fits(state.batch_size)) < state.batch_size:
             say(f"Lowered the batch from {state.batch_size} to {size}, to fit the free memory.")
@@ -122,7 +140,7 @@ class Stages:
             return
         settings = scout_settings(self.settings)
         scans = list(threaded(self._coarse, self.training, cores()))
-        trainer, state.scout = self._trainer(settings, scans, state.scout)
+        trainer, state.scout = self._trainer(settings, scans, state.scout, SCOUT_WEIGHTS)
         if state.minutes:
             end = time.monotonic() + (1 - state.scout.fraction) * share * 60 * state.minutes
             budget = Budget(deadline=lambda: end)
@@ -144,7 +162,7 @@ class Stages:
         scans = self.training + self.validation
         with progress("Applying the coarse pass") as update:
             for done, scan in enumerate(scans, 1):
-                hints[scan.key] = hint_summary(self.store, self._coarse(scan), scout, digest)
+                hints[scan.key] = self.store.derived(self._coarse(scan), digest, partial(scout_hints, scout))
                 update(done / len(scans), "")
                 self.keeper.tick()
         return hints
@@ -180,6 +198,7 @@ class Stages:
             return None
         volumes = np.array([scan.grid.size * scan.grid.voxel_mm3 for scan in self.validation])
         pixels = len(planes.views) * volumes / (planes.pixel_mm**2 * planes.step_mm)
+        pixels *= planes.passes * (self.settings.crop / (planes.patch_stride or self.settings.crop)) ** 2
         crops = pixels * (SEARCHED_PIXELS if state.margins else 1.5) / self.settings.crop**2  # 1.5: padding
         first, every = float(crops[0]), float(crops.sum())
 
@@ -208,8 +227,11 @@ class Stages:
                 update((done + 1) / len(self.validation), "")
                 self.keeper.tick()
         votes = [Votes(*stored[index : index + parts]) for index in range(0, len(stored), parts)]
+        planes = self.settings.planes
+        # A picture has nothing to fuse, and its probabilities are reported as the network gives them.
+        least_gain = np.inf if planes.pictures else LEAST_GAIN if self._last_phase else 0
         state.fusions, state.validation = choose_fusions(
-            votes, least_gain=LEAST_GAIN if self._last_phase else 0, thick_slices=self.settings.planes.stored_slices
+            votes, least_gain=least_gain, thick_slices=planes.stored_slices
         )
         del self.keeper.arrays["votes"]
 

@@ -53,12 +53,14 @@ class Trainer:
                 raise OutOfMemoryError from error
             raise
 
-    def confusion(self, batch: Batch) -> np.ndarray:
-        """Pixel counts, (true class, predicted class)."""
+    def scores(self, batch: Batch) -> tuple[np.ndarray, float]:
+        """Pixel counts, (true class, predicted class), and the loss."""
         pixels, shares = batch
+        probabilities = self.network.predict_on_batch(pixels)
         labelled, classes = shares.sum(axis=-1) > 0.5, shares.shape[-1]
-        pairs = shares.argmax(axis=-1) * classes + np.argmax(self.network.predict_on_batch(pixels), axis=-1)
-        return np.bincount(pairs[labelled], minlength=classes**2).reshape(classes, classes)
+        pairs = shares.argmax(axis=-1) * classes + np.argmax(probabilities, axis=-1)
+        loss = float(self.network.loss(shares, probabilities))
+        return np.bincount(pairs[labelled], minlength=classes**2).reshape(classes, classes), loss
 
     def state(self) -> list[np.ndarray]:
         """Everything that the next step depends on."""

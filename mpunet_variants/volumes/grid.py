@@ -43,6 +43,11 @@ class Grid:
     def is_picture(self) -> bool:
         return min(self.shape) == 1
 
+    @property
+    def across(self) -> int:
+        """The canonical axis that runs from side to side: the first, unless a picture is flat along it."""
+        return int(self.shape[0] == 1)
+
     @cached_property
     def directions(self) -> np.ndarray:
         """The orthogonal matrix whose columns are nearest to the voxel axes."""

@@ -10,12 +10,14 @@ import numpy as np
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.volumes.nibabel_formats import open_nibabel
+from mpunet_variants.volumes.pictures import open_picture
 from mpunet_variants.volumes.source import Source, grid_from_spacing
 from mpunet_variants.volumes.volume import Image, LabelMap
 
 NIBABEL_SUFFIXES = (".nii.gz", ".nii", ".hdr", ".img", ".hdr.gz", ".img.gz", ".mgz", ".mgh")
 ITK_SUFFIXES = (".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd", ".dcm")
-SUFFIXES = NIBABEL_SUFFIXES + ITK_SUFFIXES
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".gif", ".bmp", ".ppm")
+SUFFIXES = NIBABEL_SUFFIXES + ITK_SUFFIXES + PICTURE_SUFFIXES
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -26,6 +28,10 @@ def split_name(name: str) -> tuple[str, str]:
     """
     suffix = next((suffix for suffix in SUFFIXES if name.lower().endswith(suffix)), "")
     return name[: len(name) - len(suffix)], suffix
+
+
+def is_picture_file(path: Path) -> bool:
+    return split_name(path.name)[1] in PICTURE_SUFFIXES and not path.is_dir()
 
 
 @contextmanager
@@ -79,6 +85,8 @@ def _open_one(path: Path, orientation: str | None) -> Source:
             raise MpvError("is empty (0 bytes). Copy or export it again.")
         if suffix in NIBABEL_SUFFIXES and path.is_file():
             source = open_nibabel(path, suffix)
+        elif is_picture_file(path):
+            source = open_picture(path)
         else:
             from mpunet_variants.volumes import itk_formats  # Deferred: SimpleITK is slow to load.
 
@@ -103,6 +111,21 @@ def read_image(source: Source) -> Image:
 
 def read_labels(source: Source) -> LabelMap:
     with blaming(source_path(source)):
+        if source.load_picture_labels:
+            return LabelMap.from_array(source.load_picture_labels(), source.grid)
         if source.channels > 1:
             raise MpvError(f"has {source.channels} channels, but labels have one. Merge them into one label map.")
         return LabelMap.from_array(source.load(), source.grid)
+
+
+def check_same_grid(source: Source, reference: Source) -> None:
+    """Refuse labels or a mask that do not lie on the reference's voxels."""
+    if not source.grid.same_voxels(reference.grid):
+        found, wanted = (
+            "{} x {} pixels".format(*each.grid.shape) if each.is_picture_file else each.grid
+            for each in (source, reference)
+        )
+        raise MpvError(
+            f"{source_path(reference)} and {source_path(source)} are on different grids. The first has {wanted}; "
+            f"the second has {found}. Resample the second onto the first's grid, by nearest neighbour."
+        )

@@ -25,6 +25,11 @@ class Source:
     load: Callable[[], np.ndarray]  # the stored voxels, (x, y, z, channels)
     nifti_header: Any = None
     notes: tuple[str, ...] = ()
+    load_picture_labels: Callable[[], np.ndarray] | None = None  # a palette is read otherwise as labels
+
+    @property
+    def is_picture_file(self) -> bool:
+        return self.load_picture_labels is not None
 
     def __post_init__(self) -> None:
         shape, affine = self.grid.shape, self.grid.voxel_to_world

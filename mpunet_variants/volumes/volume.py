@@ -13,8 +13,10 @@ from mpunet_variants.volumes.grid import Grid
 IGNORED = 255  # the class index of voxels that nobody labelled
 # Quartiles of this many voxels are good to a few thousandths of the interquartile range.
 SCALING_SAMPLE = 1_000_000
+FINGERPRINT_SAMPLE = 20_000
 # Labels saved through an integer type with a slope miss whole numbers by up to about 0.02.
 WHOLE_NUMBER_TOLERANCE = 0.05
+BLANK_SHARE = 0.25  # of the brightness inside a field of view
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,15 @@ class Image:
     @property
     def channels(self) -> int:
         return int(self.voxels.shape[3])
+
+    def fingerprint(self) -> list[float]:
+        """For each channel, the histogram's shape and the roughness. A scanner's gain changes neither."""
+        flat = self.voxels.reshape(-1, self.channels)
+        where = np.sort(np.random.default_rng(0).integers(len(flat) - 1, size=FINGERPRINT_SAMPLE))
+        here, beside = ((flat[index] - self.scaling[:, 1]) / self.scaling[:, 2] for index in (where, where + 1))
+        shape = np.arcsinh(np.percentile(here, [2, 10, 90, 98], axis=0))
+        roughness = np.log(np.abs(here - beside).mean(axis=0) + 1e-3)
+        return list(np.vstack([shape, roughness]).T.astype(float).round(4).flat)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +90,27 @@ class LabelMap:
     def lookup(self, classes: Iterable[int], ignore: int | None = None) -> np.ndarray:
         """The table from this map's indices to `classes` numbered from 1; other values are background."""
         index_of = {ignore: IGNORED} | {value: index for index, value in enumerate(classes, 1)}
-        return np.array([index_of.get(value, 0) for value in self.values.tolist()], np.uint8)
+        table = np.full(256, IGNORED, np.uint8)
+        table[: len(self.values)] = [index_of.get(value, 0) for value in self.values.tolist()]
+        return table
+
+    def masked(self, inside: np.ndarray, image: Image) -> "LabelMap":
+        """Give the index `IGNORED` to what lies outside a field of view.
+
+        Blank background stays, or the network would never learn what to say there.
+        """
+        brightness = image.voxels.sum(axis=-1, dtype=np.float32)
+        darkest = image.scaling[:, 0].sum()
+        blank = brightness - darkest < BLANK_SHARE * (np.median(brightness[inside]) - darkest)
+        known = inside | (blank & (self.indices == 0))
+        return LabelMap(np.where(known, self.indices, np.uint8(IGNORED)), self.values, self.grid)
+
+    def respelt(self, wanted: Iterable[int]) -> "LabelMap":
+        """In a black and white picture, white is 1 or 255 by the file's bit depth. Spell it as in `wanted`."""
+        wanted = set(wanted) - {0}
+        if self.grid.is_picture and is_white(set(self.values[1:].tolist())) and is_white(wanted):
+            return LabelMap(self.indices, np.array([0, *wanted]), self.grid)
+        return self
 
     def to_array(self, grid: Grid) -> np.ndarray:
         """The label values in the axis order of `grid`, in the narrowest type that holds them."""
@@ -88,6 +119,10 @@ class LabelMap:
             return stored
         dtype = np.result_type(*map(np.min_scalar_type, (self.values.min(), self.values.max())))
         return np.asarray(self.values.astype(dtype)[stored])
+
+
+def is_white(values: set[int]) -> bool:
+    return values in ({1}, {255})
 
 
 def _within_int16(voxels: np.ndarray) -> bool:

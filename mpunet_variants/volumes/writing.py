@@ -1,5 +1,8 @@
 """Write results on their input's grid."""
 
+import io
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import nibabel as nib
@@ -7,26 +10,62 @@ import numpy as np
 from isal import igzip
 
 from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.pictures import png_bytes
+from mpunet_variants.volumes.reading import is_picture_file
 from mpunet_variants.volumes.source import Source
+from mpunet_variants.volumes.volume import LabelMap, c_ordered
 
 GEOMETRY_FIELDS = (
     *("qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
     *("srow_x", "srow_y", "srow_z", "xyzt_units"),
 )
+WHOLE = 2**16 - 1  # a fraction of 1, as stored
+
+
+def fractions(values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.clip(values, 0, 1) * np.float32(WHOLE) + np.float32(0.5), np.uint16)
+
+
+def output_suffix(scan: Path) -> str:
+    return ".png" if is_picture_file(scan) else ".nii.gz"
+
+
+def labels_bytes(labels: LabelMap, like: Source) -> bytes:
+    voxels = labels.to_array(like.grid)
+    return png_bytes(voxels) if like.is_picture_file else nifti_bytes(voxels, like)
+
+
+def fractions_bytes(maps: Iterable[np.ndarray], count: int, like: Source) -> bytes:
+    """A file of `count` 16-bit maps on the canonical grid. NIfTI's slope makes them read as 0 to 1."""
+    stored = (c_ordered(like.grid.from_canonical(each).T, np.uint16).T for each in maps)
+    if like.is_picture_file:
+        return png_bytes(next(stored))
+    header = _header(like, like.grid.shape + (count,) * (count > 1), np.dtype(np.uint16))
+    header.set_slope_inter(1 / WHOLE, 0)
+    return _gzipped(header, stored)
 
 
 def nifti_bytes(voxels: np.ndarray, like: Source | Grid) -> bytes:
-    """A .nii.gz file of `voxels`, (x, y, z[, channels]) in the stored order of `like`.
+    """A .nii.gz file of (x, y, z) voxels in the stored order of `like`."""
+    return _gzipped(_header(like, voxels.shape, voxels.dtype), [voxels])
 
-    A NIfTI input's qform, sform and codes are copied bit for bit, and nothing else of its header.
-    """
+
+def _gzipped(header: Any, volumes: Iterable[np.ndarray]) -> bytes:
+    content = io.BytesIO()
+    with igzip.IGzipFile(fileobj=content, mode="wb", compresslevel=1, mtime=0) as file:
+        header.write_to(file)
+        for volume in volumes:
+            file.write(volume.ravel(order="F").data)
+    return content.getvalue()
+
+
+def _header(like: Source | Grid, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    """A NIfTI input's qform, sform and codes are copied bit for bit, and nothing else of its header."""
     original = like.nifti_header if isinstance(like, Source) else None
     grid = like.grid if isinstance(like, Source) else like
-    kind: Any = nib.Nifti2Image if isinstance(original, nib.Nifti2Header) else nib.Nifti1Image
-    if original is not None and voxels.ndim == 3:
-        voxels = voxels.reshape(original.get_data_shape()[:3], order="F")
-    image = kind(voxels, None, dtype=voxels.dtype)
-    header = image.header
+    header: Any = nib.Nifti2Header() if isinstance(original, nib.Nifti2Header) else nib.Nifti1Header()
+    header.set_data_shape(original.get_data_shape()[:3] if original is not None and len(shape) == 3 else shape)
+    header.set_data_dtype(dtype)
     if original is not None:
         for name in GEOMETRY_FIELDS:
             header[name] = original[name]
@@ -38,4 +77,4 @@ def nifti_bytes(voxels: np.ndarray, like: Source | Grid) -> bytes:
             header.set_sform(grid.voxel_to_world, "scanner")
             if np.allclose(grid.directions * grid.spacing, grid.voxel_to_world[:3, :3], atol=1e-4):
                 header.set_qform(grid.voxel_to_world, "scanner")  # a qform cannot hold a shear
-    return bytes(igzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
+    return header

@@ -16,7 +16,7 @@ from mpunet_variants.cohort.survey import Pair, survey
 from mpunet_variants.errors import MpvError
 from mpunet_variants.reports.slices import save_overlays
 from mpunet_variants.settings.config_file import full_key, validated
-from mpunet_variants.settings.schema import Reading
+from mpunet_variants.settings.schema import Reading, unnamed
 from mpunet_variants.support.console import listed, say, say_table
 from mpunet_variants.support.files import PathLike
 
@@ -34,7 +34,7 @@ class Cohort:
 
     def classes(self, cases: list[Case]) -> dict[int, str]:
         values = {value for case in cases for value in self.summaries[case.name].values} - {self.reading.ignore_label}
-        return {value: self.class_names.get(value, f"class {value}") for value in sorted(values)}
+        return {value: self.class_names.get(value, unnamed(value)) for value in sorted(values)}
 
 
 def check(

@@ -158,7 +158,7 @@ def _collected(name: str, tasks: dict[Key, Fold], done: dict[Key, FoldResult]) -
             ]
             rows["trainings"].append(run | result.training)
             rows["curves"] += [run | row for row in result.curve]
-    return Results(name, **{part: pd.DataFrame(rows[part], columns=columns) for part, columns in COLUMNS.items()})
+    return Results.of_rows(name, rows)
 
 
 def _publish(folder: Path, results: Results, failures: list[str]) -> None:

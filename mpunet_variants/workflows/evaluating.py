@@ -4,24 +4,33 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import nibabel as nib
+import numpy as np
 import pandas as pd
 
-from mpunet_variants.analysis.results import FILE_COLUMNS, SCORE_COLUMNS, Results
+from mpunet_variants.analysis.pooled import Counts
+from mpunet_variants.analysis.results import Results
 from mpunet_variants.analysis.scores import TOLERANCE_MM, score_case, with_undefined
 from mpunet_variants.cohort.cases import Case
-from mpunet_variants.cohort.finding import by_name, child, scans_in, with_channels_grouped
-from mpunet_variants.cohort.layouts import Dataset, describe_from_json
+from mpunet_variants.cohort.finding import by_name
+from mpunet_variants.cohort.label_folders import Surroundings, scans_at
+from mpunet_variants.cohort.pairing import partners
 from mpunet_variants.cohort.subjects import with_subjects
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.reports.study import write_report
-from mpunet_variants.reports.tables import class_table
+from mpunet_variants.reports.tables import class_table, pooled_table
 from mpunet_variants.settings.config_file import validated
-from mpunet_variants.settings.schema import Reading
+from mpunet_variants.settings.schema import Reading, unnamed
 from mpunet_variants.support.console import listed, progress, say, say_table, warn
 from mpunet_variants.support.files import PathLike
 from mpunet_variants.support.machine import cores, threaded
-from mpunet_variants.volumes.reading import open_scan, read_labels, split_name
-from mpunet_variants.workflows.outputs import claim_folder, read_classes
+from mpunet_variants.volumes.reading import blaming, check_same_grid, open_scan, read_labels, split_name
+from mpunet_variants.volumes.source import Source
+from mpunet_variants.volumes.volume import IGNORED, LabelMap, is_white
+from mpunet_variants.volumes.writing import fractions, output_suffix
+from mpunet_variants.workflows.outputs import claim_folder, probability_names, read_classes
+
+Scored = tuple[list[dict[str, Any]], dict[int, Counts]]  # a case's rows, and its share of the pooled scores
 
 
 def evaluate(
@@ -36,124 +45,179 @@ def evaluate(
     tolerance_mm: float = TOLERANCE_MM,
     overwrite: bool = False,
 ) -> pd.DataFrame:
-    """Write `scores.csv` and a report, and return the scores.
+    """Write `scores.csv`, a report and, for pictures or probabilities, `pooled.csv`; return the scores.
 
     Every reference needs a prediction. One bad case does not stop the others; an `MpvError` lists the failures.
     """
     predictions, references, folder = Path(predictions), Path(references), Path(output)
     if not tolerance_mm >= 0:
         raise MpvError("--tolerance-mm must be 0 or more.")
-    problems: list[str] = []
-    truths, guesses = (_scans(path, problems) for path in (references, predictions))
-    if predictions.is_file() and references.is_file():
-        guesses = dict.fromkeys(truths, predictions)
-    insides = _scans(Path(masks), problems) if masks else None
-    raise_all(problems)
-    dataset, images = _surroundings(references, truths)
-    made = read_classes(predictions)
-    ignore_label = ignore_label or dataset.ignore_label or (made.ignore_label if made else None)
+    around, made = Surroundings(references), read_classes(predictions if predictions.is_dir() else predictions.parent)
+    ignore_label = ignore_label or around.dataset.ignore_label or (made.ignore_label if made else None)
     reading = validated(Reading, {"ignore_label": ignore_label, "orientation": orientation}, "The options")
-    cases = [Case(name, images.get(name, ()), path) for name, path in truths.items()]
-    cases = with_subjects(cases, Path(subjects) if subjects else dataset.subjects_table)
-    if unmatched := sorted({name.casefold() for name in guesses} - {name.casefold() for name in truths}):
-        warn(f"These predictions have no reference, and are not scored: {listed(unmatched)}.")
+    masks = Path(masks) if masks else around.masks()
+    cases, guesses = _matched(predictions, references, masks, around)
+    cases = with_subjects(cases, Path(subjects) if subjects else around.dataset.subjects_table)
     claim_folder(folder, "evaluate", predictions, references, overwrite=overwrite)
+    if masks:
+        say(f"Only what lies inside the masks of {masks} counts.")
 
-    scorer = _Scorer(predictions, guesses, insides, reading, tolerance_mm)
-    scored = {}
+    scorer = _Scorer(guesses, bool(masks), list(made.classes) if made else [], reading, tolerance_mm)
+    scored, problems = {}, []
+    pooled: dict[int, Counts] = {}
     with progress("Scoring") as update:
-        for done, (case, rows) in enumerate(zip(cases, threaded(scorer, cases, min(cores(), 4)), strict=True), 1):
-            if isinstance(rows, str):
-                problems.append(rows)
+        for done, (case, result) in enumerate(zip(cases, threaded(scorer, cases, min(cores(), 4)), strict=True), 1):
+            if isinstance(result, str):
+                problems.append(result)
             else:
-                scored[case] = rows
+                scored[case] = result[0]
+                _pool(pooled, result[1])
             update(done / len(cases), case.name)
     if values := sorted({row["label"] for rows in scored.values() for row in rows}):
-        names = dataset.class_names | (made.classes if made else {})
-        results = _results(scorer, scored, {value: names.get(value, f"class {value}") for value in values})
-        results.write(folder)
-        report = write_report(folder, [results], [f"Not scored: {problem}" for problem in problems])
-        table = class_table(results).frame
-        shown = ["name", "dice", "hd95_mm", "assd_mm", "surface_dice", "cases", "missed", "undefined"]
-        say_table("Means over cases:", shown, table[shown].to_numpy().tolist())
-        say(f"Mean Dice: {table['dice'].mean():.4f}. Wrote {folder / 'scores.csv'} and {report}.")
+        names = around.dataset.class_names | (made.classes if made else {})
+        classes = {value: names.get(value, unnamed(value)) for value in values}
+        results = _results(split_name(predictions.resolve().name)[0], scorer, scored, pooled, classes)
+        _publish(folder, results, problems)
     raise_all(problems or ([] if values else [f"Neither {references} nor {predictions} has any foreground."]))
     return results.scores
 
 
-def _scans(path: Path, problems: list[str]) -> dict[str, Path]:
-    if path.is_file():
-        return {split_name(path.name)[0]: path}
-    scans = by_name(scans_in(path), problems) if path.is_dir() else {}
-    if not scans:
-        problems.append(f"{path} holds no scans in a known format. Give the folder that they are in.")
-    return scans
+def _matched(
+    predictions: Path, references: Path, masks: Path | None, around: Surroundings
+) -> tuple[list[Case], dict[str, Path]]:
+    """The cases and their predictions. Image_01L_1stHO is the case Image_01L, as in a project."""
+    problems: list[str] = []
+    truths, guesses, insides = (
+        by_name(scans_at([p] if p else [], problems), problems) for p in (references, predictions, masks)
+    )
+    named = partners(guesses, truths, problems)
+    if predictions.is_file() and references.is_file():
+        named = dict(zip(guesses, truths, strict=True))
+    images = around.images(truths)
+    name_of = {truth: guess for guess, truth in named.items() if len(guess) < len(truth) and predictions.is_dir()}
+    names = {truth: images[truth][0] if truth in images else name_of.get(truth, truth) for truth in truths}
+    mask_of = partners(names.values(), insides, problems)
+    if masks and masks.is_file():
+        mask_of = dict.fromkeys(names.values(), next(iter(insides)))
+    raise_all(problems)
+    if unmatched := sorted(guesses.keys() - named.keys()):
+        warn(f"These predictions have no reference, and are not scored: {listed(unmatched)}.")
+    cases = [
+        Case(name, images[truth][1] if truth in images else (), truths[truth], mask=insides.get(mask_of.get(name, "")))
+        for truth, name in names.items()
+    ]
+    return cases, {names[truth]: guesses[guess] for guess, truth in named.items()}
 
 
-def _surroundings(references: Path, truths: dict[str, Path]) -> tuple[Dataset, dict[str, tuple[Path, ...]]]:
-    """Subjects, class names and images from the data folder that the references are in, if they are in one."""
-    name, root = references.resolve().name, references.resolve().parent
-    if not (references.is_dir() and name.lower().startswith("labels")):
-        return Dataset(), {}
-    dataset = Dataset(subjects_table=child(root, "subjects.csv", "subjects.tsv"))
-    if description := child(root, "dataset.json"):
-        describe_from_json(dataset, description)
-    images = child(root, "images" + name[len("labels") :])
-    return dataset, with_channels_grouped(by_name(scans_in(images), []), whole=truths) if images else {}
+def _pool(pooled: dict[int, Counts], case: dict[int, Counts]) -> None:
+    """Under the key 0 is what a class adds where it is in neither map, nor among the model's."""
+    for value in sorted({*pooled, *case}, reverse=True) if case else ():
+        own, before = case.get(value, case[0]), pooled.get(value, pooled.get(0))
+        pooled[value] = before + own if before else own
 
 
 @dataclass(frozen=True)
 class _Scorer:
-    folder: Path
     guesses: dict[str, Path]
-    insides: dict[str, Path] | None
+    masked: bool
+    classes: list[int]  # the model's, where the predictions are this toolkit's
     reading: Reading
     tolerance_mm: float
 
-    def partner(self, case: Case, scans: dict[str, Path], kind: str) -> Path:
-        found = scans.get(case.name) or next(
-            (p for n, p in scans.items() if n.casefold() == case.name.casefold()), None
-        )
-        if not found:
-            raise MpvError(f"{case.labels} has no {kind} of the same name. Add it, or remove the reference.")
-        return found
-
-    def __call__(self, case: Case) -> list[dict[str, Any]] | str:
+    def __call__(self, case: Case) -> Scored | str:
         """A case's scores, or why it has none."""
         try:
-            paths = [case.labels, self.partner(case, self.guesses, "prediction")]
-            paths += [self.partner(case, self.insides, "mask")] if self.insides else []
-            reference, *others = (open_scan(path, self.reading.orientation) for path in paths)
-            for path, other in zip(paths[1:], others, strict=True):
-                if not other.grid.same_voxels(reference.grid):
-                    raise MpvError(
-                        f"{path} and {case.labels} are on different grids: {other.grid}, against {reference.grid}. "
-                        "Resample it onto the reference's grid, by nearest neighbour."
-                    )
-            truth, guess, *mask = map(read_labels, (reference, *others))
+            return self._scored(case)
         except MpvError as error:
             return str(error)
-        inside, ignore = mask[0].indices > 0 if mask else None, self.reading.ignore_label
-        return score_case(truth, guess, reference.grid, ignore=ignore, inside=inside, tolerance_mm=self.tolerance_mm)
+
+    def _scored(self, case: Case) -> Scored:
+        if case.name not in self.guesses or (self.masked and not case.mask):
+            kind = "mask" if case.name in self.guesses else "prediction"
+            raise MpvError(f"{case.labels} has no {kind} of the same name. Add it, or remove the reference.")
+        path, ignore = self.guesses[case.name], self.reading.ignore_label
+        reference, *others = (open_scan(p, self.reading.orientation) for p in (case.labels, path, case.mask) if p)
+        for other in others:
+            check_same_grid(other, reference)
+        truth, guess, *mask = map(read_labels, (reference, *others))
+        if all(is_white(set(m.values[1:].tolist()) or {1}) for m in (truth, guess)) and not is_white({ignore or 0}):
+            white = self.classes or [255 if reference.is_picture_file else 1]
+            truth, guess = truth.respelt(white), guess.respelt(white)
+        inside = mask[0].indices > 0 if mask else None
+        rows = score_case(truth, guess, reference.grid, ignore=ignore, inside=inside, tolerance_mm=self.tolerance_mm)
+        return rows, self._counts(path, others[0], truth, guess, inside)
+
+    def _counts(
+        self, path: Path, source: Source, truth: LabelMap, guess: LabelMap, inside: np.ndarray | None
+    ) -> dict[int, Counts]:
+        names = probability_names(split_name(path.name)[0], output_suffix(path), self.classes)
+        files = [path.parent / name for name in names]
+        classes = self.classes or [value for value in guess.values[1:].tolist() if len(guess.values) == 2]
+        mapped = all(file.is_file() for file in files)
+        if not (mapped or truth.grid.is_picture):
+            return {}
+        values = sorted(
+            {*classes, *truth.values[1:].tolist(), *guess.values[1:].tolist()} - {self.reading.ignore_label}
+        )
+        true = truth.lookup(values, self.reading.ignore_label)[truth.indices]
+        counted = true != IGNORED if inside is None else inside & (true != IGNORED)
+        true, said = true[counted], guess.lookup(values)[guess.indices[counted]]
+        counts = {0: Counts.of(np.zeros(len(true), bool), np.zeros(len(true), bool), None)}
+        for index, value in enumerate(values, 1):
+            known = mapped and value in classes
+            levels = _probability(files, classes.index(value), len(classes), source)[counted] if known else None
+            counts[value] = Counts.of(true == index, said == index, levels)
+        return counts
 
 
-def _results(scorer: _Scorer, scored: dict[Case, list[dict[str, Any]]], classes: dict[int, str]) -> Results:
-    name = split_name(scorer.folder.resolve().name)[0]
+def _probability(files: list[Path], index: int, count: int, like: Source) -> np.ndarray:
+    """The 16-bit map of one of `count` foreground classes, on the canonical grid."""
+    file = files[index if len(files) > 1 else 0]
+    source = open_scan(file)
+    with blaming(file):
+        if source.grid.shape != like.grid.shape or source.channels != (1 if like.is_picture_file else count + 1):
+            raise MpvError("does not match its prediction. Make both again with `mpv predict --probabilities`.")
+        if not like.is_picture_file:
+            volumes: Any = nib.load(file)
+            return like.grid.to_canonical(fractions(volumes.dataobj[..., index + 1]))
+        pixels = source.load()[..., 0]
+        return like.grid.to_canonical(fractions(pixels / np.iinfo(pixels.dtype).max))
+
+
+def _results(
+    name: str,
+    scorer: _Scorer,
+    scored: dict[Case, list[dict[str, Any]]],
+    pooled: dict[int, Counts],
+    classes: dict[int, str],
+) -> Results:
     run = {"model": name, "views": "", "fold": ""}
     run |= {"orientation": scorer.reading.orientation or "", "ignore_label": str(scorer.reading.ignore_label or "")}
-    scores = [
-        run | row | {"case": case.name, "subject": case.subject, "name": classes[row["label"]]}
-        for case, rows in scored.items()
-        for row in with_undefined(rows, classes)
-    ]
-    files = [
-        run
-        | {
-            "case": c.name,
-            "prediction": (scorer.partner(c, scorer.guesses, ""),),
-            "labels": (c.labels,),
-            "image": c.image,
-        }
-        for c in scored
-    ]
-    return Results(name, pd.DataFrame(scores, columns=SCORE_COLUMNS), pd.DataFrame(files, columns=FILE_COLUMNS))
+    counted = [(run | {"label": v, "name": classes[v]}, pooled[v]) for v in classes if v in pooled]
+    rows = {
+        "scores": [
+            run | row | {"case": case.name, "subject": case.subject, "name": classes[row["label"]]}
+            for case, rows in scored.items()
+            for row in with_undefined(rows, classes)
+        ],
+        "files": [
+            run | {"case": c.name, "prediction": (scorer.guesses[c.name],), "labels": (c.labels,), "image": c.image}
+            for c in scored
+        ],
+        "pooled": [head | counts.scores() for head, counts in counted],
+        "roc": [head | point for head, counts in counted for point in counts.curve()],
+    }
+    return Results.of_rows(name, rows)
+
+
+def _publish(folder: Path, results: Results, problems: list[str]) -> None:
+    results.write(folder)
+    report = write_report(folder, [results], [f"Not scored: {problem}" for problem in problems])
+    table = class_table(results).frame
+    shown = ["name", "dice", "hd95_mm", "assd_mm", "surface_dice", "cases", "missed", "undefined"]
+    say_table("Means over cases:", shown, table[shown].to_numpy().tolist())
+    if len(results.pooled):
+        pooled = pooled_table(results)
+        say_table("All pixels together (pooled.csv):", pooled.header[3:], [row[3:] for row in pooled.cells])
+    say(f"Mean Dice: {table['dice'].mean():.4f}. Wrote {folder / 'scores.csv'} and {report}.")
+    say(f"Next, beside other runs: mpv compare {folder} OTHER -o DIR")

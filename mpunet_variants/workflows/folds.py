@@ -20,6 +20,7 @@ from mpunet_variants.support.tables import read_table
 from mpunet_variants.training.checkpoint import load_checkpoint
 from mpunet_variants.volumes.reading import open_scan, read_labels
 from mpunet_variants.workflows.initialising import budget_in_words
+from mpunet_variants.workflows.outputs import write_overview
 from mpunet_variants.workflows.predicting import Request, file_name
 from mpunet_variants.workflows.training import CHECKPOINT, HISTORY, Job
 
@@ -52,7 +53,7 @@ class Fold:
         return [case for case in self.cases if case.role == TEST]
 
     def prediction(self, case: Case) -> Path:
-        return self.folder.parent / "predictions" / file_name(case.name)
+        return self.folder.parent / "predictions" / file_name(case.name, case.image)
 
     def _job(self) -> Job:
         return Job(self.folder, self.settings, without_tests(self.cases), self.summaries, Store(self.cache))
@@ -92,6 +93,7 @@ class Fold:
                 job.run(self.minutes, self.steps, time.monotonic())
             request = Request(self.folder / MODEL_NAME, self.folder.parent / "predictions")
             raise_all(request.run({case.name: case.image for case in self.tests}).failures)
+            write_overview(request.output, self.settings.data)
             effort = ModelFile.open(self.folder).manifest.effort
             columns = ("step", "loss", "validation_dice")
             result = FoldResult(
@@ -108,6 +110,7 @@ class Fold:
     def _scored(self, case: Case) -> list[dict[str, Any]]:
         data = self.settings.data
         reference, prediction = (open_scan(path, data.orientation) for path in (case.labels, self.prediction(case)))
-        truth, guess = read_labels(reference), read_labels(prediction)
-        rows = score_case(truth, guess, reference.grid, classes=data.classes, ignore=data.ignore_label)
+        truth, guess = read_labels(reference).respelt(data.classes), read_labels(prediction)
+        inside = read_labels(open_scan(case.mask, data.orientation)).indices > 0 if case.mask else None
+        rows = score_case(truth, guess, reference.grid, classes=data.classes, ignore=data.ignore_label, inside=inside)
         return with_undefined(rows, data.classes)

@@ -32,7 +32,8 @@ def info(model: PathLike) -> Manifest:
         if manifest.scout and manifest.scout.margins
         else "none; whole scans are predicted",
         "Trained on": f"{seen.scans} scans; spacing {span(seen.spacing_mm)}; field of view {span(seen.extent_mm)}",
-        "Training": f"{effort.steps} steps in {effort.seconds / 60:.1f} minutes on {effort.device}",
+        "Training": f"{effort.steps} steps in {effort.seconds / 60:.1f} minutes on {effort.device}"
+        + (", starting from another model's weights" if effort.origin else ""),
     }
     for name, fact in facts.items():
         say(f"{name + ':':12}{fact}")
@@ -44,11 +45,13 @@ def say_validation(manifest: Manifest) -> None:
     scores, names = manifest.validation, list(manifest.settings.data.classes.values())
     rivals = {f"view {view}": dice for view, dice in enumerate(scores.views, 1)}
     rivals |= {"average": scores.average, "fusion": scores.fusion}
+    if manifest.settings.planes.pictures:
+        rivals = {"Dice": scores.average}
     table = [["", *names, "mean"]] + [
         [rival, *("-" if value is None else value for value in dice), mean_dice(dice)] for rival, dice in rivals.items()
     ]
     header, *rows = table if len(names) <= WIDEST_TABLE else zip(*table, strict=True)
     before = ", before the last phase trained on them" if manifest.settings.training.last_phase else ""
     say_table(f"Validation Dice on {scores.scans} whole scans{before}:", list(map(str, header)), rows)
-    if not manifest.fusions[-1].fitted:
+    if not manifest.fusions[-1].fitted and not manifest.settings.planes.pictures:
         say("The fitted fusion was not clearly better, so the model keeps averaging's weights.")

@@ -82,7 +82,9 @@ def _check_arguments(model: str, preset: str, views: int | None, seed: int, over
         "planes": {"views": [(1, 0, 0)], "pixel_mm": 1, "step_mm": 1, "crop": 16},
         "training": {"schedule": "plateau"},
     }
-    return overridden(example, {key: value for key, value in overrides.items() if "classes." not in key}).seed
+    # Whether these are allowed depends on the scans.
+    later = ("classes.", ".pictures", ".clahe", ".passes", ".patch_stride", ".placement")
+    return overridden(example, {k: v for k, v in overrides.items() if not any(part in k for part in later)}).seed
 
 
 def check_views(views: int) -> int:
@@ -93,6 +95,8 @@ def check_views(views: int) -> int:
 
 def plan_in_words(settings: Settings) -> str:
     planes = settings.planes
+    if planes.pictures:
+        return f"{settings.network.core} ({settings.preset}), crops of {settings.crop} x {settings.crop} pixels"
     return (
         f"{settings.network.core} ({settings.preset}), views: {len(planes.views)}, "
         f"slices of {settings.crop} x {settings.crop} pixels at {planes.pixel_mm:.3g} mm"

@@ -1,27 +1,87 @@
 """A folder of predictions, with a record of what made each, so that no work is repeated or overwritten."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
+from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from mpunet_variants.cohort.cases import relative
 from mpunet_variants.errors import MpvError
+from mpunet_variants.reports.colours import colour_tables
+from mpunet_variants.reports.quality import Quality, quality_files
 from mpunet_variants.settings.schema import Data
+from mpunet_variants.support.console import say
 from mpunet_variants.support.files import digest_text, write_bytes
 
 RECORDS = ".mpv"
+REPORT_TABLES = ("scores", "files", "trainings", "curves", "pooled", "roc")
+REPORT_FILES = (*(f"{name}.csv" for name in REPORT_TABLES), "report.html", "tables", "figures")
 
 
 def claim_folder(folder: Path, command: str, *inputs: Path, overwrite: bool) -> None:
     """Take a folder for a report, unless it holds the results of other inputs."""
     marker = folder / RECORDS / "report"
     purpose = digest_text(command, [relative(path, folder) for path in inputs]).encode()
-    taken = [name for name in ("scores.csv", "report.html", "tables", "figures") if (folder / name).exists()]
+    taken = [name for name in REPORT_FILES if (folder / name).exists()]
     if taken and not overwrite and not (marker.is_file() and marker.read_bytes() == purpose):
         raise MpvError(f"{folder / taken[0]} exists, from other work. Choose another folder, or add --overwrite.")
     write_bytes(marker, purpose)
+
+
+@dataclass(frozen=True)
+class Stamped:
+    """A file that a command writes anew each time. Its stamp tells whether it is still as the command left it."""
+
+    path: Path
+    purpose: str = ""
+
+    @property
+    def _stamp(self) -> Path:
+        return self.path.parent / RECORDS / f"{self.path.name}.stamp"
+
+    def _digest(self, content: bytes) -> str:
+        return hashlib.sha256(self.purpose.encode() + content).hexdigest()
+
+    def is_other_work(self) -> bool:
+        known = self._stamp.read_text() if self._stamp.is_file() else ""
+        return self.path.exists() and self._digest(self.path.read_bytes()) not in known
+
+    def write(self, content: bytes) -> None:
+        """The stamp goes first and also vouches for the file that is replaced, in case of a kill between the two."""
+        contents = [content, *([self.path.read_bytes()] if self.path.is_file() else [])]
+        write_bytes(self._stamp, " ".join(map(self._digest, contents)).encode())
+        write_bytes(self.path, content)
+
+
+def write_overview(folder: Path, data: Data) -> dict[str, Quality]:
+    """Write the quality table and page of all the folder's predictions, and the viewers' colour tables."""
+    with FileLock(folder / RECORDS / "lock"):  # batches may share a folder
+        records = {path.stem: _read_record(path) for path in (folder / RECORDS).glob("*.json")}
+        scans = {
+            case: record.quality
+            for case, record in records.items()
+            if record and record.quality and (folder / next(iter(record.files))).exists()
+        }
+        for name, content in (quality_files(scans, data.classes) | colour_tables(data.classes)).items():
+            file = Stamped(folder / name)
+            if file.is_other_work():
+                kept = next(
+                    p for n in count(1) if not (p := file.path.with_stem(f"{file.path.stem}_yours{n}")).exists()
+                )
+                file.path.rename(kept)
+                say(f"{file.path} had been edited, so it is kept as {kept.name}.")
+            file.write(content)
+    return scans
+
+
+def probability_names(case: str, suffix: str, classes: Collection[int]) -> list[str]:
+    """A volume's classes share a file, after the background. A picture has one for each foreground class."""
+    parts = [f"_{value}" for value in classes] if suffix == ".png" and len(classes) > 1 else [""]
+    return [f"probabilities/{case}{part}{suffix}" for part in parts]
 
 
 def write_classes(folder: Path, data: Data) -> None:
@@ -42,6 +102,14 @@ class Record(BaseModel):
     input_contents: str
     files: dict[str, str] = {}  # each output's SHA-256, by its path in the folder
     replaced: dict[str, str] = {}  # the same for the record before
+    quality: Quality | None = None
+
+
+def _read_record(path: Path) -> Record | None:
+    try:
+        return Record.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return None
 
 
 @dataclass(frozen=True)
@@ -53,7 +121,7 @@ class Outputs:
         """Whether these files already hold this work. Raises if writing them would destroy other work."""
         if self.overwrite:
             return False
-        record = self._record(case)
+        record = _read_record(self._record_path(case))
         found = {name: self._digest(name) for name in names if (self.folder / name).exists()}
         present = list(found)
         intact = record is not None and found.items() <= {*record.files.items(), *record.replaced.items()}
@@ -72,20 +140,19 @@ class Outputs:
     def write(self, case: str, record: Record, files: dict[str, bytes]) -> None:
         """The record goes first and still vouches for the files it replaces, so a kill at any moment loses nothing."""
         record.files = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-        old = self._record(case)
+        old = _read_record(self._record_path(case))
         record.replaced = old.files if old else {}
+        for name in record.replaced.keys() - files.keys():  # maps that were not asked for this time
+            if old and (old.recipe, old.input_contents) == (record.recipe, record.input_contents):
+                record.files[name] = record.replaced[name]
+            elif self._digest(name) == record.replaced[name]:
+                (self.folder / name).unlink()  # they would pass for this prediction's
         write_bytes(self._record_path(case), record.model_dump_json().encode())
         for name, content in files.items():
             write_bytes(self.folder / name, content)
 
     def _record_path(self, case: str) -> Path:
         return self.folder / RECORDS / f"{case}.json"
-
-    def _record(self, case: str) -> Record | None:
-        try:
-            return Record.model_validate_json(self._record_path(case).read_bytes())
-        except (OSError, ValidationError):
-            return None
 
     def _digest(self, name: str) -> str | None:
         path = self.folder / name

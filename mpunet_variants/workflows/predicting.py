@@ -7,21 +7,24 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from mpunet_variants.cohort.finding import by_name, is_dicom_series, scans_in, with_channels_grouped
+from mpunet_variants.cohort.finding import by_name, with_channels_grouped
+from mpunet_variants.cohort.label_folders import scans_at
 from mpunet_variants.errors import MpvError, raise_all
+from mpunet_variants.inference.prediction import Prediction
 from mpunet_variants.inference.segmenter import Segmenter
+from mpunet_variants.reports.overlays import thumbnail
+from mpunet_variants.reports.quality import PAGE, TABLE, Quality, thumbnail_name
 from mpunet_variants.settings.config_file import validated
 from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import listed, progress, say, warn
 from mpunet_variants.support.files import PathLike, check_writable, digest_files, digest_text
 from mpunet_variants.support.machine import cores, nvidia_gpus, threaded
-from mpunet_variants.support.tables import normal_text
-from mpunet_variants.volumes.reading import blaming, open_scan, read_image, split_name
+from mpunet_variants.volumes.reading import blaming, open_scan, read_image
 from mpunet_variants.volumes.source import Source
-from mpunet_variants.volumes.volume import Image, LabelMap
-from mpunet_variants.volumes.writing import nifti_bytes
+from mpunet_variants.volumes.volume import Image
+from mpunet_variants.volumes.writing import fractions_bytes, labels_bytes, output_suffix
 from mpunet_variants.workflows.executors import Cluster, is_local, run_tasks
-from mpunet_variants.workflows.outputs import Outputs, Record, write_classes
+from mpunet_variants.workflows.outputs import Outputs, Record, probability_names, write_classes, write_overview
 
 SCANS_PER_TASK = 25  # on a cluster: enough to pay for loading the model
 Scans = dict[str, tuple[Path, ...]]
@@ -34,17 +37,19 @@ def predict(
     *,
     views: int | None = None,
     dense: bool = False,
+    probabilities: bool = False,
+    uncertainty: bool = False,
     orientation: str | None = None,
     overwrite: bool = False,
     cluster: Cluster | None = None,
 ) -> dict[str, Path]:
-    """Write `<case>.nii.gz` into `output` for each scan, and return the paths by case.
+    """Write `<case>.nii.gz` or `.png` and a quality report into `output`, and return the paths by case.
 
     One bad scan does not stop the others; an `MpvError` at the end lists the failures.
     """
     folder = Path(output)
     paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]
-    request = Request(Path(model), folder, views, dense, orientation, overwrite)
+    request = Request(Path(model), folder, views, dense, probabilities, uncertainty, orientation, overwrite)
     batch = _Batch(request)
     scans, tally = batch.find(paths), batch.tally
     if scans:
@@ -61,12 +66,20 @@ def predict(
             warn(note)
         skipped = f"; {tally.skipped} were already done and skipped" if tally.skipped else ""
         say(f"Wrote {tally.written} predictions to {folder}{skipped}.")
+        if tally.written or tally.skipped:
+            listing = write_overview(folder, batch.segmenter.settings.data)
+            flagged = sum(bool(quality.flags) for quality in listing.values())
+            say(f"{folder / PAGE} and {TABLE} show the most doubtful first; {flagged} of {len(listing)} have flags.")
+            pictures = batch.segmenter.settings.planes.pictures
+            say(
+                f"Next: mpv evaluate {folder} LABELS -o DIR" if pictures else f"Next: mpv measure {folder} -o TABLE.csv"
+            )
     raise_all(tally.failures)
-    return {case: folder / file_name(case) for case in scans}
+    return {case: folder / file_name(case, paths) for case, paths in scans.items()}
 
 
-def file_name(case: str) -> str:
-    return f"{case}.nii.gz"
+def file_name(case: str, scan: tuple[Path, ...]) -> str:
+    return case + output_suffix(scan[0])
 
 
 @dataclass
@@ -85,6 +98,8 @@ class Request:
     output: Path
     views: int | None = None
     dense: bool = False
+    probabilities: bool = False
+    uncertainty: bool = False
     orientation: str | None = None
     overwrite: bool = False
 
@@ -114,6 +129,7 @@ class _Loaded:
     source: Source
     image: Image
     record: Record
+    names: list[str]
     notes: list[str]
 
 
@@ -127,44 +143,40 @@ class _Batch:
         self.recipe = digest_text(digest_files(m.file.path for m in members), count, request.dense, self.orientation)
 
     def find(self, paths: list[Path]) -> Scans:
-        found: list[tuple[str, Path]] = []
-        for path in paths:
-            if not path.exists():
-                self.tally.failures.append(f"{path} does not exist. Check the path.")
-            elif not path.is_dir() or is_dicom_series(path):
-                found.append((normal_text(split_name(Path(os.path.abspath(path)).name)[0]), path))
-            elif inside := list(scans_in(path)):
-                found += inside
-            else:
-                self.tally.failures.append(
-                    f"{path} holds no scans in a known format. Give the folder that they are in."
-                )
         clashes: list[str] = []
-        # A file named twice, or by both halves of a .hdr/.img pair, is one scan.
-        once = {(name, _identity(path)): (name, path) for name, path in found}
-        named = by_name(once.values(), clashes)
+        named = by_name(scans_at(paths, self.tally.failures), clashes)
         inputs = {path.resolve() for path in named.values()}
         by_channel = self.segmenter.settings.data.channels > 1 or self.segmenter.manifest.seen.channel_files
         by_channel |= len(named) > 1 and all(name.endswith("_0000") for name in named)
         scans = with_channels_grouped(named, whole=() if by_channel else named)
         clashes += [
             f"{target} is an input, and is never overwritten. Choose another folder with -o."
-            for case in scans
-            if (target := self.outputs.folder / file_name(case)).resolve() in inputs
+            for case, scan in scans.items()
+            for name in self._names(case, scan)
+            if (target := self.outputs.folder / name).resolve() in inputs
         ]
+        if not clashes and self.outputs.folder.resolve() in {path.resolve() for path in paths}:
+            clashes.append(f"Predictions in {self.outputs.folder} would pass for scans. Choose another folder with -o.")
         raise_all(clashes)
         return scans
 
     def run(self, scans: Scans) -> Tally:
+        request = self.request
         writing: Future[None] | None = None
         with ThreadPoolExecutor(1) as writer, progress("Predicting") as update:
             for done, loaded in enumerate(threaded(self._load, scans.items(), 1), 1):
                 if isinstance(loaded, _Loaded):
                     self.tally.notes += loaded.notes
-                    labels = self.segmenter.segment(loaded.image, views=self.request.views, dense=self.request.dense)
+                    prediction = self.segmenter.predict(
+                        loaded.image,
+                        views=request.views,
+                        dense=request.dense,
+                        probabilities=request.probabilities,
+                        uncertainty=request.uncertainty,
+                    )
                     if writing:
                         writing.result()  # a full disk ends the batch
-                    writing = writer.submit(self._write, loaded.case, loaded.source, loaded.record, labels)
+                    writing = writer.submit(self._write, loaded, prediction)
                 elif loaded:
                     self.tally.failures.append(loaded)
                 else:
@@ -185,11 +197,10 @@ class _Batch:
                 unlike = self.segmenter.check(source.grid, source.channels)
                 place = digest_text([str(path.resolve()) for path in paths])
                 record = Record(recipe=self.recipe, input_path=place, input_contents=digest_files(source.files))
-            if self.outputs.is_done(case, record, [file_name(case)]):
+            if self.outputs.is_done(case, record, names := self._names(case, paths)):
                 return None
-            return _Loaded(
-                case, source, read_image(source), record, [*source.notes, *(f"{paths[0]} {n}" for n in unlike)]
-            )
+            notes = [*source.notes, *(f"{paths[0]} {note}" for note in unlike)]
+            return _Loaded(case, source, read_image(source), record, names, notes)
         except MpvError as error:
             return str(error)
 
@@ -205,10 +216,31 @@ class _Batch:
                 "Train again after stating theirs, as in --set orientation=RAS."
             )
 
-    def _write(self, case: str, source: Source, record: Record, labels: LabelMap) -> None:
-        self.outputs.write(case, record, {file_name(case): nifti_bytes(labels.to_array(source.grid), source)})
+    def _names(self, case: str, scan: tuple[Path, ...]) -> list[str]:
+        """A scan's files in the output folder, in the order in which `_write` makes them."""
+        maps = probability_names(case, output_suffix(scan[0]), self.segmenter.settings.data.classes)
+        names = [file_name(case, scan), thumbnail_name(case), *(maps if self.request.probabilities else [])]
+        return names + [f"uncertainty/{names[0]}"] * self.request.uncertainty
+
+    def _write(self, scan: _Loaded, prediction: Prediction) -> None:
+        source, indices = scan.source, range(len(prediction.values))
+        contents = [labels_bytes(prediction.labels, source), thumbnail(scan.image, prediction.labels)]
+        if self.request.probabilities:
+            files = [range(index, index + 1) for index in indices[1:]] if source.is_picture_file else [indices]
+            contents += [fractions_bytes(map(prediction.probability, file), len(file), source) for file in files]
+        if self.request.uncertainty:
+            contents.append(fractions_bytes([prediction.uncertainty()], 1, source))
+        scan.record.quality = self._quality(scan, prediction)
+        self.outputs.write(scan.case, scan.record, dict(zip(scan.names, contents, strict=True)))
         self.tally.written += 1
 
-
-def _identity(path: Path) -> tuple[Path, str]:
-    return path.parent.resolve(), split_name(path.name)[1].replace(".img", ".hdr")
+    def _quality(self, scan: _Loaded, prediction: Prediction) -> Quality:
+        seen, names = self.segmenter.manifest.seen, self.segmenter.settings.data.classes
+        volumes = dict(zip(names, (prediction.counts[1:] * scan.image.grid.voxel_mm3).tolist(), strict=True))
+        return Quality(
+            agreement=prediction.agreement(seen.always_present),
+            entropy=prediction.entropy,
+            flags=seen.flags(scan.image, volumes, names),
+            unit="pixels" if scan.source.is_picture_file else "volume_mm3",
+            volumes={names[value]: round(volume, 3) for value, volume in volumes.items()},
+        )

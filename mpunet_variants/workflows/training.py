@@ -4,23 +4,32 @@ import math
 import time
 from pathlib import Path
 
-import numpy as np
-
 from mpunet_variants.cohort.cases import TRAIN, VALIDATION, Case
 from mpunet_variants.cohort.layouts import has_channel_files
 from mpunet_variants.cohort.splitting import without_tests
 from mpunet_variants.cohort.store import Store, Summary
 from mpunet_variants.cohort.survey import survey
 from mpunet_variants.errors import MpvError
-from mpunet_variants.inference.model_file import MODEL_NAME, Effort, Manifest, ModelFile, Seen, write_model
+from mpunet_variants.inference.model_file import (
+    MODEL_NAME,
+    SCOUT_WEIGHTS,
+    WEIGHTS,
+    Effort,
+    Manifest,
+    ModelFile,
+    Origin,
+    model_paths,
+    write_model,
+)
 from mpunet_variants.inference.search import Scout
-from mpunet_variants.networks.registry import find_core
+from mpunet_variants.inference.seen import seen_in
+from mpunet_variants.networks.registry import core_names, find_core
 from mpunet_variants.planes.views import check_extent
 from mpunet_variants.reports.history import save_history_plot
 from mpunet_variants.settings.config_file import changed, differences
-from mpunet_variants.settings.schema import Settings
+from mpunet_variants.settings.schema import Network, Settings
 from mpunet_variants.support.console import listed, say, warn
-from mpunet_variants.support.files import PathLike, digest_text, locked
+from mpunet_variants.support.files import PathLike, digest_files, digest_text, locked
 from mpunet_variants.support.machine import cores, nvidia_gpus
 from mpunet_variants.support.tables import write_table
 from mpunet_variants.training.checkpoint import Arrays, State, load_checkpoint
@@ -40,11 +49,13 @@ def train(
     minutes: float | None = None,
     steps: int | None = None,
     restart: bool = False,
+    init_from: PathLike | None = None,
     started: float | None = None,
 ) -> Path:
     """Train until the budget is spent, fit the fusion, and return the path of `model.mpv`.
 
     `minutes` bounds the whole call, counted from `started` (a `time.monotonic`, now by default).
+    `init_from` is a model to fine-tune; the network then has that model's size.
     """
     started = started or time.monotonic()
     check_budget(minutes, steps)
@@ -54,12 +65,13 @@ def train(
     for role in (TRAIN, VALIDATION):
         if not any(case.role == role for case in cases):
             raise MpvError(f"{folder / CASES} has no case with the role '{role}'. Give it to at least one subject.")
+    start = _starting_point(init_from, settings) if init_from else None
     with locked(folder):
         store = Project(folder).store
         summaries = survey(cases, settings.data, store)
         resuming = (folder / CHECKPOINT).exists() and not restart
         store.keep_only({summary.key for summary in summaries.values()}, with_derived=resuming)
-        job = Job(folder, settings, without_tests(cases), summaries, store)
+        job = Job(folder, settings, without_tests(cases), summaries, store, start)
         if restart:
             (folder / CHECKPOINT).unlink(missing_ok=True)
         elif job.is_finished():
@@ -69,6 +81,19 @@ def train(
     say_validation(manifest)
     say(f"Wrote {folder / MODEL_NAME}, {HISTORY} and history.png. Next: mpv predict {folder} SCANS -o PREDICTIONS")
     return folder / MODEL_NAME
+
+
+def _starting_point(model: PathLike, settings: Settings) -> tuple[Origin, Arrays]:
+    file = ModelFile.open(model_paths(model)[0])
+    theirs, ours, scout = file.manifest.settings.network.core, settings.network.core, file.manifest.scout
+    # A user's own core is imported, which a model file must never bring about.
+    if theirs != ours and (ours != Network().core or theirs not in core_names()):
+        raise MpvError(f"{file.path} is a {theirs}, but the project's core is {ours}. Set network.core in {CONFIG}.")
+    members = [WEIGHTS, SCOUT_WEIGHTS] if scout and settings.search.block_mm else [WEIGHTS]
+    origin = Origin(
+        digest=digest_files([file.path]), settings=file.manifest.settings, scout=scout.settings if scout else None
+    )
+    return origin, {member: file.weights(member) for member in members}
 
 
 def check_budget(minutes: float | None, steps: int | None) -> None:
@@ -82,9 +107,17 @@ class Job:
     """The training of one model into one folder, from cases that have been checked and stored."""
 
     def __init__(
-        self, folder: Path, settings: Settings, cases: list[Case], summaries: dict[str, Summary], store: Store
+        self,
+        folder: Path,
+        settings: Settings,
+        cases: list[Case],
+        summaries: dict[str, Summary],
+        store: Store,
+        start: tuple[Origin, Arrays] | None = None,
     ) -> None:
         self.folder, self.settings, self.store = folder, settings, store
+        self._origin: Origin | None = start[0] if start else None
+        self._start_weights = start[1] if start else {}
         self.cases = sorted(cases, key=lambda case: case.name)  # sorting the table must not change the run
         self._summaries = [summaries[case.name] for case in self.cases]
         self.scans = {role: [summaries[c.name] for c in self.cases if c.role == role] for role in (TRAIN, VALIDATION)}
@@ -98,8 +131,14 @@ class Job:
         return True
 
     def _check_unchanged(self, used: Settings, run: State | Effort, name: str) -> None:
+        if self._origin and self._origin != run.origin:
+            raise MpvError(f"{self.folder / name} did not start from that model. To replace it, add --restart.")
         # Class names and the planned budget may change without making it another run.
-        keys = set(differences(_scaled(self.settings, run.scale), used)) - {"training.minutes", "preset", "format"}
+        keys = set(differences(_in_effect(self.settings, run.scale, run.origin), used)) - {
+            "training.minutes",
+            "preset",
+            "format",
+        }
         keys -= {"data.classes"} if self.settings.data.classes.keys() == used.data.classes.keys() else set()
         if keys or run.data_digest != self.data_digest:
             what = f"settings in {CONFIG} ({listed(sorted(keys))})"
@@ -123,7 +162,7 @@ class Job:
         state, arrays = resumed or self._new_state(on_gpu=ON_GPU)
         if minutes or steps:
             state.minutes, state.steps = minutes, steps
-        settings = _scaled(self.settings, state.scale)
+        settings = _in_effect(self.settings, state.scale, state.origin)
         device = f"{'GPU' if ON_GPU else f'CPU, cores: {cores()}'} ({keras.backend.backend()})"
         say(f"Device: {device}. {plan_in_words(settings)}; {budget_in_words(state.minutes, state.steps)}.")
         if nvidia_gpus() and not ON_GPU:
@@ -147,7 +186,9 @@ class Job:
                 settings=settings,
                 fusions=state.fusions,
                 scout=Scout(settings=scout_settings(settings), margins=state.margins) if state.scout else None,
-                seen=self._seen(),
+                seen=seen_in(
+                    self._summaries, list(settings.data.classes), channel_files=all(map(has_channel_files, self.cases))
+                ),
                 validation=state.validation,
                 effort=Effort(
                     budget=(state.minutes, state.steps),
@@ -157,6 +198,7 @@ class Job:
                     parameters=parameters,
                     device=device,
                     scale=state.scale,
+                    origin=state.origin,
                     data_digest=self.data_digest,
                 ),
             )
@@ -171,13 +213,14 @@ class Job:
     def _new_state(self, *, on_gpu: bool) -> tuple[State, Arrays]:
         scale = self.settings.training.gpu_scale if on_gpu else 1
         return State(
-            settings=_scaled(self.settings, scale),
+            settings=_in_effect(self.settings, scale, self._origin),
+            origin=self._origin,
             data_digest=self.data_digest,
             minutes=self.settings.training.minutes,
             steps=None,
             scale=scale,
             mixed_precision=on_gpu,
-        ), {}
+        ), dict(self._start_weights)
 
     def _warn_of_unlisted_labels(self) -> None:
         data = self.settings.data
@@ -187,22 +230,11 @@ class Job:
                 f"The labels {listed(sorted(unlisted))} are not among the classes in {CONFIG}, so they are background."
             )
 
-    def _seen(self) -> Seen:
-        scans = self.scans[TRAIN] + self.scans[VALIDATION]
 
-        def span(values: list[np.ndarray]) -> tuple[list[float], list[float]]:
-            return np.min(values, axis=0).round(6).tolist(), np.max(values, axis=0).round(6).tolist()
-
-        return Seen(
-            scans=len(scans),
-            oriented=scans[0].oriented,
-            channel_files=all(map(has_channel_files, self.cases)),
-            spacing_mm=span([scan.grid.spacing for scan in scans]),
-            extent_mm=span([scan.grid.extent_mm for scan in scans]),
-            always_present=[v for v in self.settings.data.classes if all(v in scan.values for scan in scans)],
-        )
-
-
-def _scaled(settings: Settings, scale: int) -> Settings:
+def _in_effect(settings: Settings, scale: int, origin: Origin | None) -> Settings:
+    """A GPU scales the network and the batch; a model to fine-tune brings its own network."""
     network, batch = settings.network, settings.training.batch_size
-    return changed(settings, width=network.width * scale, max_width=network.max_width * scale, batch_size=batch * scale)
+    scaled = changed(
+        settings, width=network.width * scale, max_width=network.max_width * scale, batch_size=batch * scale
+    )
+    return scaled.model_copy(update={"network": origin.settings.network}) if origin else scaled

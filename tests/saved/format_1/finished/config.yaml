@@ -23,15 +23,27 @@ network:
   # A built-in core, or your own as module:function.
   core: "unet"
   # Filters at the top level; each level down doubles them.
-  width: 4.0
+  width: 8.0
   # No level gets more filters than this.
-  max_width: 4
+  max_width: 16
   # Resolutions in the U.
   levels: 2
   # Stride of a first convolution; the head restores the resolution.
   stem: 1
-  # One normalisation a block, and convolutions before enlarging: faster.
+  # One normalisation a block, no dropout, and cheaper enlarging: faster.
   lean: true
+  # Chains: how often each U halves the resolution, such as [4, 3, 2].
+  depths: []
+  # Chains: dense blocks at the bottom of a BCDU-Net.
+  dense_blocks: 1
+  # Chains: side of a BCDU-Net's transposed convolutions.
+  up_kernel: 2
+  # Chains: each ConvLSTM has a twin that runs the other way.
+  bidirectional: false
+  # Chains: each level of a U is linked to the same level of the next.
+  lateral: false
+  # With one class, BCDU-Net's head: two ReLUs, then one sigmoid.
+  sigmoid_head: false
 
 planes:
   # Plane normals (right, anterior, superior), in order of use.
@@ -54,6 +66,14 @@ planes:
   linear: true
   # Scaled intensities beyond this grow logarithmically, which tames outliers.
   compress_above: 4
+  # The scans are 2D: each is one plane, and has one view.
+  pictures: false
+  # Pictures: grey, CLAHE and gamma, in place of the robust scaling.
+  clahe: false
+  # Pictures: predict this many turned or flipped copies, and average.
+  passes: 1
+  # Pictures: predict crops this far apart, and average them; null: all at once.
+  patch_stride: null
 
 augmentation:
   # Share of slices that are tilted, spun, zoomed or mirrored.
@@ -66,6 +86,8 @@ augmentation:
   zoom: 0.1
   # Swap left and right; planned off where a class keeps to one side.
   mirror: true
+  # Turn and flip slices at random: for structures with no upright.
+  quarter_turns: false
   # Standard deviation of random gain and offset.
   intensity: 0.15
   # Share of slices that are deformed.
@@ -92,8 +114,10 @@ training:
   weight_decay: 0.03
   # Weight of the Dice loss, beside cross-entropy.
   dice_weight: 1
-  # crops: around chosen voxels. slices: through the centre, redrawn to show foreground.
+  # crops: around chosen voxels. slices: through the centre, redrawn to show foreground. patches: anywhere in a picture, drawn once.
   placement: "crops"
+  # patches: the first and last row to draw from.
+  patch_rows: null
   # Share of a batch that is forced to show foreground.
   foreground: 0.8
   # linear: decay over the budget. plateau: decay and stop on stalls, keep the best weights.
@@ -102,6 +126,12 @@ training:
   epoch_slices: 2400
   # Validation slices scored after each epoch.
   validation_slices: 48
+  # plateau: the validation score.
+  monitor: "dice"
+  # plateau: lower the rate after this many without improvement.
+  plateau_epochs: 2
+  # plateau: by this factor.
+  plateau_factor: 0.9
   # plateau: stop after this many epochs without improvement.
   patience: 15
   # plateau: stop after this many epochs.
@@ -111,6 +141,6 @@ training:
 
 search:
   # Voxel size of a coarse pass that says where to look, and for what; null: none.
-  block_mm: 2.0
+  block_mm: null
   # Share of the budget that trains the coarse pass.
-  budget: 0.05
+  budget: 0.15

@@ -1,0 +1,76 @@
+"""What a model says of one scan, gathered piece by piece."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mpunet_variants.inference.opinions import Opinions
+from mpunet_variants.planes.region import Region
+from mpunet_variants.volumes.volume import LabelMap
+from mpunet_variants.volumes.writing import WHOLE, fractions
+
+
+@dataclass
+class Prediction:
+    """Maps are kept only for the pieces that the network saw, as 16-bit fractions; the rest is sure background."""
+
+    layout: Region  # any region with the scan's grid and the pieces' blocks
+    values: np.ndarray  # of the labels, starting with 0
+    several_views: bool
+    with_probabilities: bool = False
+    with_uncertainty: bool = False
+    _entropy: float = 0
+    _probabilities: list[tuple[Region, np.ndarray]] = field(default_factory=list)
+    _uncertainty: list[tuple[Region, np.ndarray]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.canvas = self.layout.canvas(np.uint8)
+        self._dice_terms = np.zeros((2, len(self.values)))
+        self.counts = np.zeros(len(self.values), int)  # voxels of each class; the background's is not kept
+        self.labels: LabelMap
+
+    def add(self, piece: Region, probabilities: np.ndarray, opinions: Opinions) -> None:
+        piece.put(self.canvas, probabilities.argmax(axis=1))
+        entropy = opinions.entropy()
+        self._entropy += float(entropy.sum())
+        self._dice_terms += opinions.dice_terms()
+        if self.with_probabilities:
+            self._probabilities.append((piece, fractions(probabilities)))
+        if self.with_uncertainty:
+            self._uncertainty.append((piece, fractions(opinions.variance() if self.several_views else entropy)))
+
+    def finish(self) -> "Prediction":
+        indices = np.ascontiguousarray(self.layout.cropped(self.canvas))
+        self.labels = LabelMap(indices, self.values, self.layout.grid)
+        self.counts = np.bincount(indices[indices > 0], minlength=len(self.values))
+        return self
+
+    def agreement(self, expected: list[int]) -> float | None:
+        """Mean soft Dice between the views, over the classes found. An `expected` label that is missing counts as 0."""
+        if not self.several_views:
+            return None
+        overlap, size = self._dice_terms
+        dice = np.where(self.counts > 0, overlap / np.maximum(size, 1e-9), 0)
+        counted = (self.counts > 0) | np.isin(self.values, expected)
+        return float(dice[counted].mean()) if counted.any() else 1.0
+
+    @property
+    def entropy(self) -> float:
+        """The entropy of all voxels, for each voxel of foreground."""
+        return self._entropy / max(1, int(self.counts.sum()))
+
+    def probability(self, index: int) -> np.ndarray:
+        """Of the class with this index, 0 being the background, on the canonical grid."""
+        return self._map(
+            [(piece, rows[:, index]) for piece, rows in self._probabilities], outside=0 if index else WHOLE
+        )
+
+    def uncertainty(self) -> np.ndarray:
+        """The variance between views; with one view, its entropy."""
+        return self._map(self._uncertainty, outside=0)
+
+    def _map(self, pieces: list[tuple[Region, np.ndarray]], outside: int) -> np.ndarray:
+        canvas = np.full(self.canvas.shape, outside, np.uint16)
+        for piece, rows in pieces:
+            piece.put(canvas, rows)
+        return self.layout.cropped(canvas)

@@ -1,0 +1,71 @@
+"""What the training scans were like, and how a new scan differs from them."""
+
+import numpy as np
+
+from mpunet_variants.cohort.store import Summary
+from mpunet_variants.settings.schema import Section
+from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.volume import Image
+
+FAR_FACTOR = 1.5  # a spacing, extent or volume this many times beyond the training scans' is unlike them
+# A fingerprint may leave its training range by this share of it, plus this much: a few scans span little.
+FINGERPRINT_SHARE, FINGERPRINT_SLACK = 0.25, 0.25
+
+Span = tuple[list[float], list[float]]  # the lowest and the highest
+
+
+def span(rows: list[np.ndarray] | list[list[float]]) -> Span:
+    return np.min(rows, axis=0).tolist(), np.max(rows, axis=0).tolist()
+
+
+class Seen(Section):
+    scans: int
+    oriented: bool
+    channel_files: bool  # named as in nnU-Net: case_0000, case_0001, ...
+    spacing_mm: Span  # for each canonical axis
+    extent_mm: Span
+    fingerprint: Span
+    volume_mm3: dict[int, tuple[float, float]]  # by label value; it starts at 0 for a class that some scan lacks
+
+    @property
+    def always_present(self) -> list[int]:
+        return [value for value, (lowest, _) in self.volume_mm3.items() if lowest]
+
+    def unlike_grid(self, grid: Grid) -> list[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
+        """The name, value and training range of whatever is far off."""
+        return [
+            (name, found, low, high)
+            for name, found, (low, high) in [
+                ("spacing", grid.spacing, np.array(self.spacing_mm)),
+                ("field of view", grid.extent_mm, np.array(self.extent_mm)),
+            ]
+            if _is_far(found, low, high)
+        ]
+
+    def flags(self, image: Image, volumes: dict[int, float], names: dict[int, str]) -> list[str]:
+        """Reasons to look at a prediction with these volumes."""
+        low, high = np.array(self.fingerprint)
+        slack, found = FINGERPRINT_SHARE * (high - low) + FINGERPRINT_SLACK, np.array(image.fingerprint())
+        unlike = [name for name, *_ in self.unlike_grid(image.grid)]
+        unlike += ["intensities"] * bool((found < low - slack).any() or (found > high + slack).any())
+        unlike += [f"{names[v]} volume" for v, mm3 in volumes.items() if mm3 and _is_far(mm3, *self.volume_mm3[v])]
+        empty = [f"empty: {names[value]}" for value, mm3 in volumes.items() if not mm3]
+        return empty + [f"unlike training: {what}" for what in unlike]
+
+
+def _is_far(found: np.ndarray | float, low: np.ndarray | float, high: np.ndarray | float) -> bool:
+    return bool(np.any(found > FAR_FACTOR * high) or np.any(found < low / FAR_FACTOR))
+
+
+def seen_in(scans: list[Summary], classes: list[int], *, channel_files: bool) -> Seen:
+    counts = [dict(zip(scan.values, np.multiply(scan.counts, scan.grid.voxel_mm3), strict=True)) for scan in scans]
+    volumes = span([[float(scan.get(value, 0)) for value in classes] for scan in counts])
+    return Seen(
+        scans=len(scans),
+        oriented=scans[0].oriented,
+        channel_files=channel_files,
+        spacing_mm=span([scan.grid.spacing for scan in scans]),
+        extent_mm=span([scan.grid.extent_mm for scan in scans]),
+        fingerprint=span([scan.fingerprint for scan in scans]),
+        volume_mm3=dict(zip(classes, zip(*volumes, strict=True), strict=True)),
+    )

@@ -1,0 +1,59 @@
+"""Stored slices with their labels on top, as arrays and thumbnails. Prediction uses this, so it avoids matplotlib."""
+
+import io
+
+import numpy as np
+from PIL import Image as Pillow
+
+from mpunet_variants.reports.colours import class_colours
+from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.volume import IGNORED, Image, LabelMap
+
+OPACITY = 0.5
+PANEL = 240  # pixels along a side of a thumbnail's plane
+
+
+def shown_planes(grid: Grid) -> dict[int, str]:
+    """The axes to look along, with their planes' names."""
+    return {int(np.argmin(grid.shape)): ""} if grid.is_picture else dict(enumerate(("sagittal", "coronal", "axial")))
+
+
+def busiest_slices(labels: LabelMap) -> list[int]:
+    """Along each axis, the slice with the most foreground; the middle one if there is none."""
+    where = np.flatnonzero(labels.indices != 0)
+    shape = labels.grid.shape
+    voxels = np.unravel_index(where[labels.indices.reshape(-1)[where] != IGNORED], shape)
+    return [int(np.bincount(at).argmax()) if at.size else side // 2 for at, side in zip(voxels, shape, strict=True)]
+
+
+def overlay(image: Image | None, labels: LabelMap, classes: list[int], axis: int, index: int) -> np.ndarray:
+    """A stored slice across `axis`, in RGB; without an image, the labels lie on black."""
+    where = (slice(None),) * axis + (index,)
+    indices = labels.lookup(classes)[labels.indices[where]]
+    indices[indices == IGNORED] = 0
+    grey = np.zeros(indices.shape, np.float32)
+    if image:  # of red, green and blue, green is nearest to brightness
+        grey = image.voxels[where][..., int(image.grid.is_picture and image.channels == 3)].astype(np.float32)
+    low, high = np.percentile(grey[::3, ::3], [0.5, 99.5]).tolist()
+    rgb = np.repeat(np.clip((grey - low) / ((high - low) or 1), 0, 1)[..., None], 3, axis=-1)
+    colours = class_colours(len(classes))[indices[indices > 0] - 1]
+    rgb[indices > 0] += (OPACITY if image else 1) * (colours - rgb[indices > 0])
+    return rgb
+
+
+def thumbnail(image: Image, labels: LabelMap) -> bytes:
+    """A JPEG of three planes, true to scale; of a picture, the picture bare and labelled."""
+    classes, indices = labels.values[1:].tolist(), busiest_slices(labels)
+    panels = [(axis, classes) for axis in shown_planes(image.grid)]
+    panels = [(panels[0][0], []), *panels] if image.grid.is_picture else panels
+    side = 3 * PANEL // len(panels)
+    sheet = Pillow.new("RGB", (3 * PANEL, side))
+    for number, (axis, drawn) in enumerate(panels):
+        rgb = np.rot90(overlay(image, labels, drawn, axis, indices[axis]))
+        extent = np.delete(image.grid.extent_mm, axis)
+        width, height = np.maximum(1, (side - 4) * extent / extent.max()).astype(int).tolist()
+        panel = Pillow.fromarray((255 * rgb).astype(np.uint8)).resize((width, height), Pillow.Resampling.BOX)
+        sheet.paste(panel, (number * side + (side - width) // 2, (side - height) // 2))
+    file = io.BytesIO()
+    sheet.save(file, "JPEG", quality=80)
+    return file.getvalue()

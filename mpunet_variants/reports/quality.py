@@ -1,0 +1,42 @@
+"""A table and a page that put the predictions most in doubt first."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from mpunet_variants.reports.colours import class_colours
+from mpunet_variants.reports.pages import render
+from mpunet_variants.support.tables import table_bytes
+
+TABLE, PAGE = "qc.csv", "qc.html"
+
+
+class Quality(BaseModel):
+    agreement: float | None  # None with one view
+    entropy: float
+    flags: list[str]
+    unit: str  # of `volumes`
+    volumes: dict[str, float]  # by class name
+
+    @property
+    def rank(self) -> tuple[float, bool, float]:
+        """Lower is worse. Without agreement, an empty class comes first, however sure the network is of it."""
+        return 1 if self.agreement is None else self.agreement, all(self.volumes.values()), -self.entropy
+
+
+def thumbnail_name(case: str) -> str:
+    return f"qc/{case}.jpg"
+
+
+def quality_files(scans: Mapping[str, Quality], classes: Mapping[int, str]) -> dict[str, bytes]:
+    ranked = sorted(scans.items(), key=lambda item: (item[1].rank, item[0]))
+    rows: list[dict[str, Any]] = [
+        {"case": case, "agreement": scan.agreement, "entropy": scan.entropy, "flags": "; ".join(scan.flags)}
+        | {f"{scan.unit}_{name.replace(' ', '_')}": volume for name, volume in scan.volumes.items()}
+        for case, scan in ranked
+    ]
+    colours = ["#" + bytes(round(255 * part) for part in colour).hex() for colour in class_colours(len(classes))]
+    legend = list(zip(classes.values(), colours, strict=True))
+    page = render("quality.html", scans=ranked, legend=legend, thumbnail_name=thumbnail_name)
+    return {TABLE: table_bytes(rows), PAGE: page}

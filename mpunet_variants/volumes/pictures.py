@@ -1,0 +1,87 @@
+"""2D pictures, through Pillow. A picture is a volume of one sagittal plane, with pixels of 1 mm."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image as Pillow
+from PIL import ImageOps
+
+from mpunet_variants.errors import MpvError
+from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.source import Source
+
+FORMATS = ("PNG", "JPEG", "TIFF", "GIF", "BMP", "PPM")
+MAX_PIXELS = 2**27
+# Stored as (column, row, plane). The sagittal view then sees the picture upright.
+PIXEL_TO_WORLD = np.array([[0.0, 0, 1, 0], [1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
+JPEG_RINGING = 80  # grey levels by which compression can move black or white
+MOST_GREYS = 16  # in labels that also have white; more are a blurred edge
+
+
+def open_picture(path: Path) -> Source:
+    """A picture's header does not tell grey from colour, so this decodes it."""
+    columns, rows, _, channels = _intensities(path).shape
+    grid = Grid((columns, rows, 1), PIXEL_TO_WORLD)
+    return Source((path,), grid, channels, True, lambda: _intensities(path), load_picture_labels=lambda: _labels(path))
+
+
+def _decoded(path: Path) -> Pillow.Image:
+    too_large = MpvError(f"has more pixels than the limit of {MAX_PIXELS:,}. Cut it into parts.")
+    try:
+        with Pillow.open(path, formats=FORMATS) as picture:
+            if picture.width * picture.height > MAX_PIXELS:
+                raise too_large
+            if picture.format != "MPO" and getattr(picture, "is_animated", False):  # a camera's MPO adds previews
+                raise MpvError("has several pages or frames, but one picture was expected. Save a stack as NIfTI.")
+            picture.load()
+            ImageOps.exif_transpose(picture, in_place=True)
+            return picture
+    except Pillow.DecompressionBombError:
+        raise too_large from None
+
+
+def _intensities(path: Path) -> np.ndarray:
+    return _pixels(_decoded(path))
+
+
+def _pixels(picture: Pillow.Image) -> np.ndarray:
+    """Return (columns, rows, 1, channels), without transparency. Grey has one channel however it is stored."""
+    plain = Pillow.getmodebase(picture.mode) == "L" and picture.mode != "LA"
+    pixels = np.atleast_3d(np.asarray(picture if plain or picture.mode == "RGB" else picture.convert("RGB")))
+    pixels = pixels != 0 if picture.mode == "1" else pixels  # Pillow's true is the byte 255
+    return (pixels[..., :1] if _is_grey(pixels) else pixels).swapaxes(0, 1)[:, :, None]
+
+
+def _is_grey(colours: np.ndarray) -> bool:
+    return all(np.array_equal(colours[..., 0], colours[..., other]) for other in range(1, colours.shape[-1]))
+
+
+def _labels(path: Path) -> np.ndarray:
+    picture = _decoded(path)
+    # A colour palette only shows the classes. A grey one holds them, in whichever order its writer chose.
+    if picture.mode == "P" and not _is_grey(np.reshape(picture.getpalette() or (), (-1, 3))):
+        return np.asarray(picture).T[:, :, None]
+    pixels = _pixels(picture)
+    if pixels.shape[3] > 1:
+        raise MpvError("is in colour. Are images and labels swapped? Save labels as grey, 1-bit or palette pictures.")
+    if picture.format in ("JPEG", "MPO"):
+        unsure = np.mean((pixels > JPEG_RINGING) & (pixels < 255 - JPEG_RINGING))
+        if unsure > 0.01 * np.mean(pixels > 127) or 0 < pixels.max() < 128:
+            raise MpvError("is a JPEG with greys, whose compression has mixed the labels. Save them as PNG.")
+        return (pixels > 127) * np.uint8(255)
+    if pixels.dtype == np.uint8 and pixels.max() == 255 and (greys := len(np.unique(pixels))) > MOST_GREYS:
+        raise MpvError(
+            f"has {greys} greys between black and white. Are images and labels swapped? "
+            "If the labels were resized, do that by nearest neighbour."
+        )
+    return pixels.astype(np.uint8) if pixels.dtype == bool else pixels
+
+
+def png_bytes(pixels: np.ndarray) -> bytes:
+    """A one-channel PNG of (columns, rows, 1) values, in 8 or 16 bits."""
+    if pixels.dtype.itemsize > 2:
+        raise MpvError(f"A PNG cannot hold the label {pixels.max()}. Train with labels below 65,536.")
+    file = io.BytesIO()
+    Pillow.fromarray(np.ascontiguousarray(pixels[:, :, 0].T)).save(file, "PNG", compress_level=1)
+    return file.getvalue()
