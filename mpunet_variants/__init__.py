@@ -18,6 +18,7 @@ _MODULE_OF = {
     "demo": "workflows.demo",
     "info": "workflows.info",
     "init_project": "workflows.initialising",
+    "measure": "workflows.measuring",
     "predict": "workflows.predicting",
     "train": "workflows.training",
 }

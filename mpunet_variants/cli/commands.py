@@ -11,7 +11,7 @@ import mpunet_variants as mpv
 STARTED = time.monotonic()
 
 app = Typer(
-    help="Multiplanar 3D segmentation: check, init-project, train, predict.",
+    help="Multiplanar 3D segmentation: init-project, train, predict, measure. Try `mpv demo` first.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -212,6 +212,26 @@ def compare(
 ) -> None:
     """Make one report from several runs or cohorts."""
     mpv.compare(runs, output, overwrite=overwrite)
+
+
+@app.command(epilog="Example: mpv measure predictions -o measures.csv --cartilage 2 --bone 1 --maps maps")
+def measure(
+    labels: Annotated[list[Path], Argument(help="Label maps, or folders of them.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="TABLE", help="The CSV file to write.")],
+    cartilage: Annotated[
+        list[int] | None, Option(metavar="VALUE", help="A cartilage label; repeat it. Default: all that are plates.")
+    ] = None,
+    bone: Annotated[list[int] | None, Option(metavar="VALUE", help="A bone label; repeat it.")] = None,
+    subjects: Annotated[
+        Path | None, Option(metavar="TABLE", help="CSV with case, subject and visit: adds each subject's change.")
+    ] = None,
+    maps: Annotated[Path | None, Option(metavar="DIR", help="Write thickness maps, as pictures and meshes.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace other work in these files.")] = False,
+) -> None:
+    """Measure every label's volume, and the area and thickness of cartilage."""
+    mpv.measure(
+        labels, output, cartilage=cartilage or (), bone=bone or (), subjects=subjects, maps=maps, overwrite=overwrite
+    )
 
 
 @app.command(epilog="Example: mpv info study/model.mpv")

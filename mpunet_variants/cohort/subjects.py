@@ -43,6 +43,17 @@ def guess_subjects(names: list[str]) -> list[str]:
     ]
 
 
+def side_in(name: str) -> str:
+    """The side that a name ends on or holds.
+
+    >>> [side_in(name) for name in ("p3_Left_v2", "Image_01R", "_OD", "knee_12m")]
+    ['left', 'right', 'right', '']
+    """
+    words = [marker.strip("_-. ").lower() for marker in _MARKER.findall(name)]
+    sides = [word for word in words if re.fullmatch(_SIDE, word)]
+    return "" if not sides else "left" if sides[0][0] == "l" or sides[0] == "os" else "right"
+
+
 def with_subjects(cases: list[Case], table: Path | None = None, pattern: str | None = None) -> list[Case]:
     """Give each case its subject: from the table, else the pattern, else the case's own, else its name."""
     if table:

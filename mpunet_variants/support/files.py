@@ -13,6 +13,10 @@ from mpunet_variants.errors import MpvError
 PathLike = str | os.PathLike[str]
 
 
+def as_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+
+
 @contextmanager
 def _writing(path: Path) -> Iterator[None]:
     try:

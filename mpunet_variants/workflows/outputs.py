@@ -22,11 +22,13 @@ REPORT_TABLES = ("scores", "files", "trainings", "curves", "pooled", "roc")
 REPORT_FILES = (*(f"{name}.csv" for name in REPORT_TABLES), "report.html", "tables", "figures")
 
 
-def claim_folder(folder: Path, command: str, *inputs: Path, overwrite: bool) -> None:
+def claim_folder(
+    folder: Path, command: str, *inputs: Path, overwrite: bool, names: Collection[str] = REPORT_FILES
+) -> None:
     """Take a folder for a report, unless it holds the results of other inputs."""
-    marker = folder / RECORDS / "report"
+    marker = folder / RECORDS / ("report" if names is REPORT_FILES else command)
     purpose = digest_text(command, [relative(path, folder) for path in inputs]).encode()
-    taken = [name for name in REPORT_FILES if (folder / name).exists()]
+    taken = [name for name in names if (folder / name).exists()]
     if taken and not overwrite and not (marker.is_file() and marker.read_bytes() == purpose):
         raise MpvError(f"{folder / taken[0]} exists, from other work. Choose another folder, or add --overwrite.")
     write_bytes(marker, purpose)

@@ -1,6 +1,5 @@
 """Predict a batch of scans, reading the next and writing the last while the network works."""
 
-import os
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -17,7 +16,7 @@ from mpunet_variants.reports.quality import PAGE, TABLE, Quality, thumbnail_name
 from mpunet_variants.settings.config_file import validated
 from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import listed, progress, say, warn
-from mpunet_variants.support.files import PathLike, check_writable, digest_files, digest_text
+from mpunet_variants.support.files import PathLike, as_paths, check_writable, digest_files, digest_text
 from mpunet_variants.support.machine import cores, nvidia_gpus, threaded
 from mpunet_variants.volumes.reading import blaming, open_scan, read_image
 from mpunet_variants.volumes.source import Source
@@ -47,8 +46,7 @@ def predict(
 
     One bad scan does not stop the others; an `MpvError` at the end lists the failures.
     """
-    folder = Path(output)
-    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]
+    folder, paths = Path(output), as_paths(inputs)
     request = Request(Path(model), folder, views, dense, probabilities, uncertainty, orientation, overwrite)
     batch = _Batch(request)
     scans, tally = batch.find(paths), batch.tally

@@ -1,0 +1,96 @@
+"""Each subject's change from the first visit."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mpunet_variants.cohort.subjects import rows_by_case, side_in
+from mpunet_variants.errors import MpvError, raise_all
+from mpunet_variants.support.console import listed
+
+QUANTITIES = {"volume": "volume_mm3", "area": "area_mm2", "thickness": "thickness_mm"}
+CHANGE_COLUMNS = [
+    *("subject", "side", "label", "name", "first_visit", "visit", "first_case", "case"),
+    *(name for what, column in QUANTITIES.items() for name in (f"change_{column}", f"change_{what}_percent")),
+]
+FIRST_WORDS, LAST_WORDS = ("baseline", "bl", "pre", "preop", "before"), ("followup", "fu", "post", "postop", "after")
+DAYS = {"d": 1, "w": 7, "m": 30.44, "y": 365.25}
+_AMOUNT = re.compile(r"([a-z]*)(-?\d+(?:[.,]\d+)?)([a-z]*)")
+_UNIT = re.compile(r"d(ays?)?|w(k|eek)?s?|m(o|onth)?s?|y(r|ear)?s?")
+
+
+class Visit(NamedTuple):
+    subject: str
+    side: str
+    name: str
+    order: float
+
+
+def visit_order(text: str) -> tuple[str, float] | None:
+    """The scale that a visit is on, and its place there. A word fits any scale; an ambiguous date fits none.
+
+    >>> [visit_order(text) for text in ("V10", "6 months", "Follow-up", "2020-03-01", "01/02/2020")]
+    [('v', 10.0), ('days', 182.64000000000001), ('', inf), ('date', 20200301.0), None]
+    """
+    text = re.sub(r"[\s_]|(?<=[a-z])-|-(?=[a-z])", "", text.casefold())
+    if text in FIRST_WORDS + LAST_WORDS:
+        return "", float("-inf" if text in FIRST_WORDS else "inf")
+    if date := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(t?00:00(:00)?)?", text):
+        return "date", int(date[1]) * 1e4 + int(date[2]) * 100 + int(date[3])
+    if not (amount := _AMOUNT.fullmatch(text)):
+        return None
+    number, word = float(amount[2].replace(",", ".")), amount[1] + amount[3]
+    return ("days", number * DAYS[word[0]]) if _UNIT.fullmatch(word) else (word if number else "", number)
+
+
+def read_visits(table: Path, cases: list[str]) -> dict[str, Visit]:
+    """Each case's subject and, where the table has them, its side and visit."""
+    rows = rows_by_case(table, cases, ["subject"])
+    column = next((name for name in ("visit", "timepoint", "time point", "session") if name in rows[0]), "")
+    rows = rows_by_case(table, cases, ["subject", column]) if column else rows
+    spelling: dict[str, str] = {}
+    visits, series = {}, defaultdict(list)
+    for case, row in zip(cases, rows, strict=True):
+        subject = spelling.setdefault(row["subject"].casefold(), row["subject"])
+        side = row.get("side") or row.get("knee") or row.get("laterality") or ""
+        side, name = side_in(f"_{side}" if side else case) or side.casefold(), row[column] if column else ""
+        if not (order := visit_order(name) if column else ("", 0.0)):
+            raise MpvError(f"{table}: the visit '{name}' has no clear order. Use numbers, or dates as 2020-12-31.")
+        visits[case] = Visit(subject, side, name, order[1])
+        series[subject, side].append((case, *order))
+    raise_all(
+        [
+            f"{table}: the visits of {listed(case for case, _, _ in scans)} cannot be put in order. Give each scan of "
+            f"{subject} its own visit, all written in one way, or add a side column."
+            for (subject, _), scans in series.items()
+            if column and (len({at for *_, at in scans}) < len(scans) or len({on for _, on, _ in scans} - {""}) > 1)
+        ]
+    )
+    return visits
+
+
+def changes(rows: Iterable[dict[str, Any]], visits: dict[str, Visit]) -> list[dict[str, Any]]:
+    """A row for each later visit of a subject's side, and each label."""
+    series = defaultdict(list)
+    for row in sorted(rows, key=lambda row: visits[row["case"]].order):
+        series[*visits[row["case"]][:2], row["label"]].append(row)
+    return [
+        {"subject": subject, "side": side, "label": label, "name": row["name"], "case": row["case"]}
+        | {"first_visit": first["visit"], "visit": row["visit"], "first_case": first["case"]}
+        | _differences(first, row)
+        for (subject, side, label), (first, *later) in sorted(series.items())
+        for row in later
+    ]
+
+
+def _differences(first: dict[str, Any], later: dict[str, Any]) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for what, column in QUANTITIES.items():
+        a, b = first.get(column), later.get(column)
+        # A covered bone area and a mid-surface's are not the same measure.
+        alike = what != "area" or len({first.get("area_name"), later.get("area_name")} - {None}) < 2
+        if a is not None and b is not None and alike:
+            found |= {f"change_{column}": b - a} | ({f"change_{what}_percent": 100 * (b - a) / a} if a else {})
+    return found
