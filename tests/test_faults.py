@@ -89,7 +89,7 @@ def edit(path, old, new):
 
 
 CHANGES = {
-    "settings": lambda p: edit(p / "config.yaml", "batch_size: 8", "batch_size: 4"),
+    "settings": lambda p: edit(p / "config.yaml", "batch_size: 16", "batch_size: 4"),
     "labels": lambda p: rewrite(p / "../data/labels/case_0.nii.gz", lambda labels: np.roll(labels, 1, 0)),
     "roles": lambda p: edit(p / "cases.csv", ",train,", ",validation,"),
 }

@@ -177,8 +177,8 @@ def test_channels_empty_labels_and_an_ignore_label_are_trained_and_predicted(dat
 
     for path in data.glob("images/*"):
         rewrite(path, two_channels)
-    for path in data.glob("labels/*"):  # were this taught as background, half of each structure would go missing
-        rewrite(path, lambda labels: np.where(np.indices(labels.shape)[2] > 9, 9, labels).astype(np.uint16))
+    for path in data.glob("labels/*"):  # were this taught as background, every structure would go missing
+        rewrite(path, lambda labels: np.where(np.indices(labels.shape)[2] % 3 > 0, 9, labels).astype(np.uint16))
     image, labels, affine = blob_scan(7)
     save(data / "images/empty.nii", two_channels(np.where(labels, 100, image)), affine)
     save(data / "labels/empty.nii", labels * 0, affine)

@@ -254,10 +254,12 @@ def test_scaling_follows_the_paper():
 
 def test_nan_reads_as_a_zero_mask_does():
     outside = np.indices(VOXELS.shape)[0] < 9
-    masked, zeroed = (Image.from_array(np.where(outside, fill, VOXELS), CLEAN.grid) for fill in (np.nan, 0))
+    masked, zeroed = (Image.from_array(np.where(outside, fill, abs(VOXELS)), CLEAN.grid) for fill in (np.nan, 0))
     assert_same(masked, zeroed)
     np.testing.assert_array_equal(masked.scaling, zeroed.scaling)
     assert masked.non_finite == outside.sum()
+    below_zero = Image.from_array(np.where(outside, np.nan, VOXELS), CLEAN.grid)
+    assert np.sum(below_zero.voxels == VOXELS.min()) >= outside.sum()
 
 
 @pytest.mark.parametrize("channel", [np.minimum(VOXELS, 60), VOXELS > 205, VOXELS * 0])

@@ -197,11 +197,10 @@ class Plate:
             ends = local[:, :3] + side * normals * local[:, 3:] / 2
             distance, nearest = tree.query(ends, distance_upper_bound=BONE_REACH_MM + self.grid.spacing.max())
             offset = tree.data[np.minimum(nearest, tree.n - 1)] - ends
-            # Bone that lies beside the end, rather than under it, is not covered.
-            beside = np.linalg.norm(np.cross(offset, normals), axis=1) > self.grid.spacing.max() + abs(
-                _dot(offset, normals)
-            )
-            gaps.append(np.where(beside, np.inf, distance))
+            outwards, voxel_mm = side * _dot(offset, normals), self.grid.spacing.max()
+            # Bone beside the end does not count, nor does bone on the plate's other side.
+            beside = np.linalg.norm(np.cross(offset, normals), axis=1) > 0.75 * voxel_mm + abs(outwards) / 2
+            gaps.append(np.where(beside | (outwards < -voxel_mm), np.inf, distance))
         wanted = np.where(gaps[0] < gaps[1], 1, -1) * np.isfinite(np.minimum(*gaps))
         return np.asarray(sides == wanted[cells.of_point])
 

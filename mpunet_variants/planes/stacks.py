@@ -103,6 +103,9 @@ def _spans(
     """Along one axis, each tile's (start, stop, own start, own stop)."""
     length = int(_seen(np.array(high - low), side, multiple, margin, least))
     start = (side - length) // 2 if length >= side else min(max((low + high - length) // 2, 0), side - length)
+    # Where the margin allows, pool the same pixels as a pass over the whole side would.
+    shift = ((side % -multiple) // 2 - start + multiple // 2) % multiple - multiple // 2
+    start += shift if abs(shift) <= margin // 2 and start + shift <= low and start + shift + length >= high else 0
     # Tiles keep the phase of the network's pooling and overlap by its reach, so they leave no seams.
     overlap = -(-reach // multiple) * multiple
     count = max(1, -(-(length - 2 * overlap) // max(TILE, 4 * overlap)))

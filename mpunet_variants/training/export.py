@@ -31,7 +31,8 @@ class _UntranslatedError(Exception):
 def to_onnx(network: Any) -> bytes:
     graph = _Graph()
     try:
-        output = graph.add("Transpose", graph.translated(network.outputs[0]), perm=[0, 2, 3, 1])
+        *_, last = map(graph.translated, _in_order(network))
+        output = graph.add("Transpose", last, perm=[0, 2, 3, 1])
     except _UntranslatedError as error:
         return _through_keras(network, str(error))
     pixels = helper.make_tensor_value_info("pixels", TensorProto.FLOAT, ["n", network.input_shape[-1], "h", "w"])
@@ -60,7 +61,12 @@ def reach(network: Any) -> int:
         window = (max(getattr(layer, "pool_size", [1])) - 1) / 2 + half_kernel
         return scale * max(getattr(layer, "strides", [1])), far + scale * window
 
-    return math.ceil(scale_and_reach(network.outputs[0])[1])
+    return math.ceil([*map(scale_and_reach, _in_order(network))][-1][1])
+
+
+def _in_order(network: Any) -> list[Any]:
+    """Tensors from the input to the output. Visiting them in turn keeps the recursion shallow in a long chain."""
+    return [*(keras.tree.flatten(layer.output)[0] for layer in network.operations), network.outputs[0]]
 
 
 def _origin(tensor: Any) -> tuple[Any, list[Any]]:
@@ -127,7 +133,7 @@ def _activation(graph: _Graph, layer: Any, x: str) -> str:
 
 
 def _conv(graph: _Graph, layer: Any, x: str) -> str:
-    _require(layer.dilation_rate == (1, 1) and layer.groups == 1, layer)
+    _require(layer.dilation_rate == (1, 1) and getattr(layer, "groups", 1) == 1, layer)
     # Sides are multiples of the stride, so "same" pads by a fixed amount, the odd pixel at the end.
     total = np.maximum(np.subtract(layer.kernel_size, layer.strides), 0) * (layer.padding == "same")
     pads = [*(total // 2).tolist(), *(total - total // 2).tolist()]

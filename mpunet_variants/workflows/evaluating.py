@@ -1,5 +1,6 @@
 """Score any tool's predictions against references."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,14 @@ from mpunet_variants.settings.schema import Reading, unnamed
 from mpunet_variants.support.console import listed, progress, say, say_table, warn
 from mpunet_variants.support.files import PathLike
 from mpunet_variants.support.machine import cores, threaded
-from mpunet_variants.volumes.reading import blaming, check_same_grid, open_scan, read_labels, split_name
+from mpunet_variants.volumes.reading import (
+    blaming,
+    check_same_grid,
+    is_picture_file,
+    open_scan,
+    read_labels,
+    split_name,
+)
 from mpunet_variants.volumes.source import Source
 from mpunet_variants.volumes.volume import IGNORED, LabelMap, is_white
 from mpunet_variants.volumes.writing import fractions, output_suffix
@@ -62,7 +70,9 @@ def evaluate(
     if masks:
         say(f"Only what lies inside the masks of {masks} counts.")
 
-    scorer = _Scorer(guesses, bool(masks), list(made.classes) if made else [], reading, tolerance_mm)
+    known = list(made.classes) if made else []
+    white = [] if is_white({ignore_label or 0}) else known or _white([*(c.labels for c in cases), *guesses.values()])
+    scorer = _Scorer(guesses, bool(masks), known, white, reading, tolerance_mm)
     scored, problems = {}, []
     pooled: dict[int, Counts] = {}
     with progress("Scoring") as update:
@@ -109,6 +119,18 @@ def _matched(
     return cases, {names[truth]: guesses[guess] for guess, truth in named.items()}
 
 
+def _white(paths: list[Path]) -> list[int]:
+    """How the first of these label pictures spells white; nothing if any has other classes, or is a volume."""
+    spellings = []
+    for path in paths:
+        with suppress(MpvError):  # scoring reports it
+            values = read_labels(open_scan(path)).values[1:].tolist() if is_picture_file(path) else [0]
+            if values and not is_white(set(values)):
+                return []
+            spellings += values
+    return spellings[:1]
+
+
 def _pool(pooled: dict[int, Counts], case: dict[int, Counts]) -> None:
     """Under the key 0 is what a class adds where it is in neither map, nor among the model's."""
     for value in sorted({*pooled, *case}, reverse=True) if case else ():
@@ -121,6 +143,7 @@ class _Scorer:
     guesses: dict[str, Path]
     masked: bool
     classes: list[int]  # the model's, where the predictions are this toolkit's
+    white: list[int]  # its one spelling, where all labels are black and white pictures
     reading: Reading
     tolerance_mm: float
 
@@ -140,9 +163,7 @@ class _Scorer:
         for other in others:
             check_same_grid(other, reference)
         truth, guess, *mask = map(read_labels, (reference, *others))
-        if all(is_white(set(m.values[1:].tolist()) or {1}) for m in (truth, guess)) and not is_white({ignore or 0}):
-            white = self.classes or [255 if reference.is_picture_file else 1]
-            truth, guess = truth.respelt(white), guess.respelt(white)
+        truth, guess = truth.respelt(self.white), guess.respelt(self.white)
         inside = mask[0].indices > 0 if mask else None
         rows = score_case(truth, guess, reference.grid, ignore=ignore, inside=inside, tolerance_mm=self.tolerance_mm)
         return rows, self._counts(path, others[0], truth, guess, inside)

@@ -16,7 +16,7 @@ from mpunet_variants.reports.quality import PAGE, TABLE, Quality, thumbnail_name
 from mpunet_variants.settings.config_file import validated
 from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import listed, progress, say, warn
-from mpunet_variants.support.files import PathLike, as_paths, check_writable, digest_files, digest_text
+from mpunet_variants.support.files import PathLike, as_paths, check_writable, digest_files, digest_text, write_bytes
 from mpunet_variants.support.machine import cores, nvidia_gpus, threaded
 from mpunet_variants.volumes.reading import blaming, open_scan, read_image
 from mpunet_variants.volumes.source import Source
@@ -217,18 +217,20 @@ class _Batch:
     def _names(self, case: str, scan: tuple[Path, ...]) -> list[str]:
         """A scan's files in the output folder, in the order in which `_write` makes them."""
         maps = probability_names(case, output_suffix(scan[0]), self.segmenter.settings.data.classes)
-        names = [file_name(case, scan), thumbnail_name(case), *(maps if self.request.probabilities else [])]
+        names = [file_name(case, scan), *(maps if self.request.probabilities else [])]
         return names + [f"uncertainty/{names[0]}"] * self.request.uncertainty
 
     def _write(self, scan: _Loaded, prediction: Prediction) -> None:
         source, indices = scan.source, range(len(prediction.values))
-        contents = [labels_bytes(prediction.labels, source), thumbnail(scan.image, prediction.labels)]
+        contents = [labels_bytes(prediction.labels, source)]
         if self.request.probabilities:
             files = [range(index, index + 1) for index in indices[1:]] if source.is_picture_file else [indices]
             contents += [fractions_bytes(map(prediction.probability, file), len(file), source) for file in files]
         if self.request.uncertainty:
             contents.append(fractions_bytes([prediction.uncertainty()], 1, source))
         scan.record.quality = self._quality(scan, prediction)
+        picture = thumbnail(scan.image, prediction.labels)
+        write_bytes(self.outputs.folder / thumbnail_name(scan.case), picture, durable=False)
         self.outputs.write(scan.case, scan.record, dict(zip(scan.names, contents, strict=True)))
         self.tally.written += 1
 
