@@ -10,7 +10,7 @@ from mpunet_variants.networks.lstm import hard_gate, two_step_lstm
 from mpunet_variants.networks.registry import network_settings
 from mpunet_variants.settings.schema import Network
 from mpunet_variants.training.export import reach
-from test_networks import assert_onnx_matches
+from test_networks import assert_onnx_matches, seeded_weights  # noqa: F401
 
 PAPER_PARAMETERS = {
     "bcdu-d1": 8_861_189,

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,7 @@ from helpers import BALL, TINY, TINY_FLAGS, run, voxels_of
 from mpunet_variants import networks
 from mpunet_variants.inference.runtime import onnxruntime
 from mpunet_variants.networks.assembly import assemble
-from mpunet_variants.networks.backend import layers, ops
+from mpunet_variants.networks.backend import keras, layers, ops
 from mpunet_variants.settings.schema import Network
 from mpunet_variants.training.export import to_onnx
 from mpunet_variants.training.losses import segmentation_loss
@@ -27,11 +29,21 @@ def test_parameter_counts(core):
     assert networks.build(core, channels=1, classes=8, preset="fast").count_params() < 1_000_000
 
 
+@pytest.fixture(autouse=True)
+def seeded_weights():
+    keras.utils.set_random_seed(0)
+
+
 def assert_onnx_matches(network, shape):
     rng = np.random.default_rng(0)
     # Fresh biases and statistics are all 0 or 1, which would hide a swap.
     network.set_weights([w + rng.uniform(0, 0.1, w.shape) * (w.ndim == 1) for w in network.get_weights()])
     pixels = rng.normal(size=shape).astype(np.float32)
+    # Untrained logits can be all but equal or saturated, which would hide a fault too.
+    heads = [layer for layer in network.layers if re.fullmatch(r"head_\d+", layer.name)]
+    logits = keras.Model(network.input, {head.name: head.output for head in heads})(pixels)
+    for head in heads:
+        head.kernel.assign(head.kernel / ops.std(logits[head.name]))
     session = onnxruntime.InferenceSession(to_onnx(network))
     [actual] = session.run(None, {session.get_inputs()[0].name: pixels.transpose(0, 3, 1, 2).copy()})
     expected = ops.convert_to_numpy(network(pixels))

@@ -7,7 +7,7 @@ import mpunet_variants as mpv
 from helpers import blob_scan, thick_scan, write_blobs
 from mpunet_variants import MpvError
 from mpunet_variants.settings.config_file import KEYS, parse_overrides, read_settings
-from mpunet_variants.training.plan import paper_sample_size
+from mpunet_variants.training.papers import paper_sample_size
 
 
 def test_the_same_data_and_seed_give_the_same_project(blobs, tmp_path):

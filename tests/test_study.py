@@ -17,7 +17,7 @@ from mpunet_variants import MpvError
 from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.splitting import folds_of
 from mpunet_variants.inference.model_file import ModelFile
-from mpunet_variants.workflows.training import Job
+from mpunet_variants.workflows.training_job import Job
 from test_cohort import rename
 from test_reading import ORDERS
 

@@ -1,1 +1,1 @@
-"""Scores of predictions, and statistics on them."""
+"""Scores of predictions, cartilage measures, and statistics."""

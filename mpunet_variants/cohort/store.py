@@ -150,11 +150,8 @@ class Store:
         """Remove entries of data that has since changed. `key-...` is derived from `key`."""
         for path in self.folder.glob("*"):
             key = path.name.partition(".")[0]
-            if (key.partition("-")[0] if with_derived else key) not in keys and path.suffix in (
-                ".npy",
-                ".json",
-                ".part",
-            ):
+            key = key.partition("-")[0] if with_derived else key
+            if key not in keys and path.suffix in (".npy", ".json", ".part"):
                 path.unlink(missing_ok=True)
 
     def _path(self, key: str, part: str) -> Path:

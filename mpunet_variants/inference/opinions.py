@@ -1,7 +1,8 @@
 """How far the views agree, added up one view at a time."""
 
 import numpy as np
-from numba import njit
+
+from mpunet_variants.support.kernels import kernel
 
 CERTAIN = 0.999  # a voxel this sure has next to no entropy
 
@@ -34,7 +35,7 @@ class Opinions:
         return np.asarray((self._row_squares - means) / np.float32(self.count - 1))
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel
 def _add(view: np.ndarray, total: np.ndarray, row_squares: np.ndarray, sums: np.ndarray) -> None:
     for row in range(len(view)):
         for c in range(view.shape[1]):
@@ -45,7 +46,7 @@ def _add(view: np.ndarray, total: np.ndarray, row_squares: np.ndarray, sums: np.
             total[row, c] += p
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel
 def _entropy(total: np.ndarray, share: np.float32) -> np.ndarray:
     result, scale = np.zeros(len(total), np.float32), np.float32(1 / np.log(total.shape[1]))
     for row in range(len(total)):

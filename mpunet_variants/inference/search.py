@@ -7,13 +7,13 @@ much more of the anatomy at once than the main network, which gets its answer as
 from itertools import product
 
 import numpy as np
-from numba import njit
 from pydantic import Field
 from scipy import ndimage
 
 from mpunet_variants.inference.runtime import Runtime
 from mpunet_variants.planes.region import Region, block_shape, in_blocks
 from mpunet_variants.settings.schema import Section, Settings
+from mpunet_variants.support.kernels import kernel
 from mpunet_variants.volumes.volume import Image
 
 CERTAIN = 10_000  # hints are stored as int16
@@ -46,7 +46,7 @@ def coarse_image(image: Image, block_mm: float) -> Image:
     return Image(means, grid, image.scaling)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel
 def _block_means(voxels: np.ndarray, block: np.ndarray, means: np.ndarray) -> None:
     nx, ny, nz, channels = voxels.shape
     line = np.zeros(nz * channels, np.float32)

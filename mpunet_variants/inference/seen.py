@@ -8,8 +8,8 @@ from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import Image
 
 FAR_FACTOR = 1.5  # a spacing, extent or volume this many times beyond the training scans' is unlike them
-# A fingerprint may leave its training range by this share of it, plus this much: a few scans span little.
-FINGERPRINT_SHARE, FINGERPRINT_SLACK = 0.25, 0.25
+FINGERPRINT_SHARE, FINGERPRINT_SLACK = 0.25, 0.25  # it may leave its training range by this share of it, plus this
+FEW_SCANS = 10  # span little of what is normal, so the share grows by this over their number
 
 Span = tuple[list[float], list[float]]  # the lowest and the highest
 
@@ -45,7 +45,8 @@ class Seen(Section):
     def flags(self, image: Image, volumes: dict[int, float], names: dict[int, str]) -> list[str]:
         """Reasons to look at a prediction with these volumes."""
         low, high = np.array(self.fingerprint)
-        slack, found = FINGERPRINT_SHARE * (high - low) + FINGERPRINT_SLACK, np.array(image.fingerprint())
+        slack = (FINGERPRINT_SHARE + FEW_SCANS / self.scans) * (high - low) + FINGERPRINT_SLACK
+        found = np.array(image.fingerprint())
         unlike = [name for name, *_ in self.unlike_grid(image.grid)]
         unlike += ["intensities"] * bool((found < low - slack).any() or (found > high + slack).any())
         unlike += [f"{names[v]} volume" for v, mm3 in volumes.items() if mm3 and _is_far(mm3, *self.volume_mm3[v])]

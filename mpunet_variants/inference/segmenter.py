@@ -17,7 +17,7 @@ from mpunet_variants.inference.search import PAYING_SHARE, coarse_image, dilated
 from mpunet_variants.planes.region import Region, block_shape
 from mpunet_variants.planes.views import check_extent
 from mpunet_variants.support.files import PathLike
-from mpunet_variants.volumes.contrast import equalised
+from mpunet_variants.volumes.contrast import prepared
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import Image, LabelMap
 
@@ -101,7 +101,7 @@ class Segmenter:
     ) -> Prediction:
         """Like `segment`, with the views' agreement and any maps that are asked for."""
         self.check(image.grid, image.channels)
-        image = equalised(image) if self.settings.planes.clahe else image
+        image = prepared(image, self.settings.planes)
         hinted = [(member, member.hints(image)) for member in self.members]
         several = any(len(member.fusion(views).used_views) > 1 for member in self.members)
 

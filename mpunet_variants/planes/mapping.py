@@ -4,6 +4,7 @@ import numpy as np
 from numba import njit
 
 from mpunet_variants.planes.stacks import SLACK, Box, Stack
+from mpunet_variants.support.kernels import kernel
 
 
 def map_back(stack: Stack, box: Box, probabilities: np.ndarray, rows: np.ndarray, *, linear: bool) -> None:
@@ -32,7 +33,7 @@ def _support(position: float, start: int, stop: int, linear: bool) -> tuple[int,
     return max(int(np.floor(position)), start), min(int(np.ceil(position)) + 1, stop), position
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel
 def _map_back(
     blocks: np.ndarray,
     block: np.ndarray,

@@ -5,6 +5,7 @@ from numba import njit
 from numpy.lib.stride_tricks import as_strided
 
 from mpunet_variants.settings.schema import Planes
+from mpunet_variants.support.kernels import exact_kernel, kernel
 from mpunet_variants.volumes.volume import Image
 
 NO_DISPLACEMENT = np.zeros((2, 0, 0), np.float32)
@@ -72,7 +73,7 @@ def sample_classes(
     return out
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel
 def _locate(
     matrix: np.ndarray,
     shift: np.ndarray,
@@ -114,7 +115,7 @@ def _blend(low: np.float32, high: np.float32, fraction: np.float32) -> np.float3
     return np.float32(low) + fraction * (np.float32(high) - np.float32(low))
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel
 def _sample_image(
     voxels: np.ndarray, matrix: np.ndarray, shift: np.ndarray, scaling: np.ndarray, bend: np.float32, out: np.ndarray
 ) -> None:
@@ -143,7 +144,7 @@ def _sample_image(
                     out[plane, c, row, n] = value
 
 
-@njit(cache=True, nogil=True)
+@exact_kernel
 def _sample_classes(
     indices: np.ndarray, lookup: np.ndarray, matrix: np.ndarray, shift: np.ndarray, linear: bool, out: np.ndarray
 ) -> None:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import pairwise, product
 
 import numpy as np
-from numba import njit
 
 from mpunet_variants.planes.region import Region
 from mpunet_variants.planes.views import plane_to_voxel
+from mpunet_variants.support.kernels import exact_kernel
 
 SLAB_PLANES = 6  # planes that share their rectangles: more fit a curved plate worse, fewer sample more context
 CELL = 4  # pixels; rectangles are cut on this lattice
@@ -146,7 +146,7 @@ def _growing_cost(lines: np.ndarray, along: np.ndarray, across: np.ndarray) -> n
     return np.asarray(along[length] * across[last - first])
 
 
-@njit(cache=True, nogil=True)
+@exact_kernel
 def _mark(
     blocks: np.ndarray, matrix: np.ndarray, reach: np.ndarray, shape: np.ndarray, cell: np.ndarray, needed: np.ndarray
 ) -> np.ndarray:

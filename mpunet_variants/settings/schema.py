@@ -117,6 +117,9 @@ class Planes(Section):
     )
     pictures: bool = Field(False, description="The scans are 2D: each is one plane, and has one view.")
     clahe: bool = Field(False, description="Pictures: grey, CLAHE and gamma, in place of the robust scaling.")
+    detail_radius: int | None = Field(
+        None, ge=1, le=100, description="Pictures: add each channel's contrast with the median within so many pixels."
+    )
     passes: int = Field(1, ge=1, le=8, description="Pictures: predict this many turned or flipped copies, and average.")
     patch_stride: int | None = Field(
         None, ge=1, description="Pictures: predict crops this far apart, and average them; null: all at once."
@@ -126,8 +129,8 @@ class Planes(Section):
     def _suits_its_scans(self) -> Self:
         if self.pictures and (len(self.views) > 1 or self.context):
             raise ValueError("a picture has one view and no neighbouring planes")
-        if not self.pictures and (self.clahe or self.passes > 1 or self.patch_stride):
-            raise ValueError("clahe, passes and patch_stride are for pictures only")
+        if not self.pictures and (self.clahe or self.detail_radius or self.passes > 1 or self.patch_stride):
+            raise ValueError("clahe, detail_radius, passes and patch_stride are for pictures only")
         if (self.patch_stride or 0) > self.crop:
             raise ValueError("patch_stride cannot be above crop")
         return self
@@ -220,7 +223,7 @@ class Settings(Section):
 
     @property
     def plane_channels(self) -> int:
-        return 1 if self.planes.clahe else self.data.channels
+        return 1 if self.planes.clahe else self.data.channels * (2 if self.planes.detail_radius else 1)
 
     @property
     def input_channels(self) -> int:

@@ -136,9 +136,8 @@ class Batches:
         views = rng.integers(len(planes.views), size=count)
         degrees = rng.normal(0, 1, (count, 3)) * [augmentation.spin_degrees, *[augmentation.tilt_degrees] * 2]
         zoom = np.exp(rng.uniform(-augmentation.zoom, augmentation.zoom, (count, 3)))
-        if (
-            planes.stored_slices or planes.pictures
-        ):  # they carry the detail: show them at least half the time, and never blend them
+        if planes.stored_slices or planes.pictures:
+            # They carry the detail: show them at least half the time, and never blend them.
             views[rng.random(count) < 0.5] = 0
             degrees[views == 0, 1:], zoom[views == 0, 0] = 0, 1
         plain: np.ndarray = rng.random(count) >= augmentation.posed

@@ -9,9 +9,13 @@ import numpy as np
 from mpunet_variants.cohort.store import Summary
 from mpunet_variants.errors import MpvError
 from mpunet_variants.networks.registry import network_settings
-from mpunet_variants.planes.views import fast_views, paper_views
+from mpunet_variants.planes.views import fast_views
 from mpunet_variants.settings.config_file import overridden
 from mpunet_variants.settings.schema import Data, Network, Settings
+from mpunet_variants.training.papers import (
+    knee_recipe,
+    retina_recipe,
+)
 from mpunet_variants.volumes.volume import IGNORED
 
 THICK_RATIO = 3  # slices this many pixels apart show little in any other plane
@@ -21,46 +25,6 @@ SEARCH_BELOW_SHARE = 0.15  # of foreground; above this the region is most of the
 BLOCK_PIXELS = 4
 THIN_PIXELS = 4.5  # in a picture, structures narrower than this need the full resolution
 WIDE_PIXELS = 24  # and those wider are organs, which need a wide view and have an upright
-
-PAPER_AUGMENTATION = {
-    "posed": 1,
-    "tilt_degrees": 5.73,  # noise of 0.1 on a unit normal
-    "spin_degrees": 0,
-    "zoom": 0,
-    "intensity": 0,
-    "elastic_alpha": (0, 450),
-    "elastic_sigma": (20, 30),
-    "elastic_weight": 0.33,
-}
-PAPER_TRAINING = {
-    "minutes": None,
-    "batch_size": 16,
-    "gpu_scale": 1,
-    "optimizer": "adam",
-    "learning_rate": 5e-5,
-    "weight_decay": 0,
-    "dice_weight": 0,
-    "placement": "slices",
-    "foreground": 0.5,
-    "schedule": "plateau",
-    "epoch_slices": 2500,
-    "validation_slices": 3500,
-    "last_phase": 0,
-}
-RETINA_PLANES = {"crop": 64, "clahe": True, "patch_stride": 5, "linear": False, "compress_above": None}
-RETINA_TRAINING = PAPER_TRAINING | {
-    "batch_size": 8,
-    "learning_rate": 1e-4,
-    "placement": "patches",
-    "epoch_slices": 171_000,
-    "validation_slices": 19_000,
-    "monitor": "loss",
-    "plateau_epochs": 7,
-    "plateau_factor": 0.1,
-    "patience": 50,
-    "max_epochs": 50,
-}
-LADDER_TRAINING = {"batch_size": 1024, "learning_rate": 1e-3, "plateau_epochs": 150, "patience": 200, "max_epochs": 200}
 
 
 def make_plan(
@@ -79,29 +43,13 @@ def make_plan(
     if scans[0].grid.is_picture:
         values = _pictures(scans, np.median(spacings, axis=0), views, data, preset, core)
     elif preset == "paper":
-        values = _paper(spacings, extents, views or 6, seed)
+        values = knee_recipe(spacings, extents, views or 6, seed)
     else:
         values = _fast(scans, np.median(spacings, axis=0), np.median(extents, axis=0), views, data)
     values["network"] = network_settings(core, preset, values.get("network")).model_dump()
     values["planes"]["views"] = (values["planes"]["views"].round(6) + 0).tolist()
+    values["planes"] |= {name: _tidy(values["planes"][name]) for name in ("pixel_mm", "step_mm")}
     return overridden({"preset": preset, "seed": seed, "data": data.model_dump(), **values}, overrides)
-
-
-def paper_sample_size(spacings: np.ndarray, extents: np.ndarray) -> tuple[int, float]:
-    """Return a slice's side in pixels and its span in millimetres."""
-    span, resolution = float(np.percentile(extents, 75)), float(np.percentile(spacings, 25))
-    side = min(range(128, 513, 16), key=lambda side: abs(side - span / resolution))
-    if side < 0.9 * span / resolution:
-        span = max(np.floor(0.7 * span), side * resolution)
-    return side, span
-
-
-def _paper(spacings: np.ndarray, extents: np.ndarray, views: int, seed: int) -> dict[str, Any]:
-    side, span = paper_sample_size(spacings, extents)
-    pixel_mm = _tidy((2 * (span // 2) or span) / (side - 1))
-    planes = {"views": paper_views(views, seed), "pixel_mm": pixel_mm, "step_mm": pixel_mm, "crop": side}
-    planes |= {"context": 0, "align_degrees": 0, "linear": False, "compress_above": None}
-    return {"planes": planes, "augmentation": dict(PAPER_AUGMENTATION), "training": dict(PAPER_TRAINING)}
 
 
 def _fast(
@@ -115,8 +63,8 @@ def _fast(
     small = side <= SMALL_SIDE
     planes = {
         "views": fast_views(views or (1 if thick else 9 if small else 3), int(coarsest) if thick else 0),
-        "pixel_mm": _tidy(pixel_mm),
-        "step_mm": _tidy(step_mm),
+        "pixel_mm": pixel_mm,
+        "step_mm": step_mm,
         "context": 1 if thick else 3,
         "crop": int(np.clip(8 * round(side / 8), 16, 40)) if small else 48,
         "stored_slices": thick,
@@ -138,15 +86,10 @@ def _pictures(
     if (views or 1) > 1:
         raise MpvError(f"A picture has one view, so --views cannot be {views}.")
     flat = int(np.argmin(scans[0].shape))
-    pixel_mm = _tidy(np.sqrt(np.delete(spacing, flat).prod()))
+    pixel_mm = float(np.sqrt(np.delete(spacing, flat).prod()))
     planes = {"views": fast_views(1, flat), "pixel_mm": pixel_mm, "step_mm": pixel_mm, "context": 0, "pictures": True}
     if preset == "paper":
-        ladder = core.lower() == "laddernet"
-        return {
-            "planes": planes | RETINA_PLANES | ({"crop": 48} if ladder else {}),
-            "augmentation": {"posed": 0, "intensity": 0, "elastic_probability": 0},
-            "training": RETINA_TRAINING | (LADDER_TRAINING if ladder else {}),
-        }
+        return retina_recipe(planes, core)
     # Of a band with this area and outline, in pixels. Pixel edges overstate a length by 4 / pi.
     width = 8 / np.pi * sum(sum(scan.counts) for scan in scans) / max(1, sum(scan.outline for scan in scans))
     stem = 1 if width < THIN_PIXELS else 2 if width < WIDE_PIXELS else 4

@@ -29,7 +29,7 @@ from mpunet_variants.training.plan import scout_settings
 from mpunet_variants.training.scouting import choose_margins, coarse_summary, safe_shares
 from mpunet_variants.training.trainer import Trainer
 from mpunet_variants.training.transfer import matching_classes, transfer
-from mpunet_variants.volumes.contrast import equalised
+from mpunet_variants.volumes.contrast import prepared
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import Image
 
@@ -55,11 +55,13 @@ class Stages:
     after_epoch: Callable[[Progress], None]
 
     def __post_init__(self) -> None:
-        if self.settings.planes.clahe:
-            self.training, self.validation = (list(map(self._equalised, s)) for s in (self.training, self.validation))
+        if self.settings.planes.pictures:
+            self.training, self.validation = (list(map(self._prepared, s)) for s in (self.training, self.validation))
 
-    def _equalised(self, scan: Summary) -> Summary:
-        return self.store.derived(scan, "clahe", equalised)
+    def _prepared(self, scan: Summary) -> Summary:
+        planes = self.settings.planes
+        name = digest_text(planes.clahe, planes.detail_radius)[:8]
+        return self.store.derived(scan, name, partial(prepared, planes=planes))
 
     def run(self) -> tuple[int, dict[str, bytes]]:
         """Continue from the keeper's state. Return the number of parameters, and the model file's networks."""

@@ -12,7 +12,7 @@ from mpunet_variants.reports.study import write_report
 from mpunet_variants.reports.tables import main_table
 from mpunet_variants.support.console import say, say_table
 from mpunet_variants.support.files import PathLike
-from mpunet_variants.workflows.outputs import claim_folder
+from mpunet_variants.workflows.claims import claim_folder
 
 
 def compare(runs: Iterable[PathLike], output: PathLike, *, overwrite: bool = False) -> Path:
@@ -32,7 +32,7 @@ def compare(runs: Iterable[PathLike], output: PathLike, *, overwrite: bool = Fal
     for cohort in cohorts:
         table = main_table(cohort)
         say_table(f"{cohort.name}:", table.header, table.cells)
-    say(f"Wrote {report}.")
+    say(f"Wrote {report}. Next: open it; for a manuscript, take tables/*.tex and figures/*.pdf from beside it.")
     return report
 
 

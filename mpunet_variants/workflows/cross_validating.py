@@ -22,13 +22,14 @@ from mpunet_variants.reports.study import write_report
 from mpunet_variants.reports.tables import main_table
 from mpunet_variants.settings.config_file import differences
 from mpunet_variants.settings.schema import Settings
+from mpunet_variants.settings.words import budget_in_words
 from mpunet_variants.support.console import say, say_table
 from mpunet_variants.support.files import PathLike, locked
 from mpunet_variants.support.tables import read_table, write_table
 from mpunet_variants.training.plan import make_plan
 from mpunet_variants.workflows.executors import Cluster, run_tasks
 from mpunet_variants.workflows.folds import Fold, FoldResult
-from mpunet_variants.workflows.initialising import budget_in_words, check_views
+from mpunet_variants.workflows.initialising import check_views
 from mpunet_variants.workflows.project import Project
 from mpunet_variants.workflows.training import check_budget
 

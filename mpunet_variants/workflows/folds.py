@@ -15,14 +15,14 @@ from mpunet_variants.cohort.store import Store, Summary
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.inference.model_file import MODEL_NAME, ModelFile
 from mpunet_variants.settings.schema import Settings
+from mpunet_variants.settings.words import budget_in_words
 from mpunet_variants.support.files import digest_files, digest_text, locked, write_bytes
 from mpunet_variants.support.tables import read_table
 from mpunet_variants.training.checkpoint import load_checkpoint
 from mpunet_variants.volumes.reading import open_scan, read_labels
-from mpunet_variants.workflows.initialising import budget_in_words
 from mpunet_variants.workflows.outputs import write_overview
-from mpunet_variants.workflows.predicting import Request, file_name
-from mpunet_variants.workflows.training import CHECKPOINT, HISTORY, Job
+from mpunet_variants.workflows.prediction_batch import Request, file_name
+from mpunet_variants.workflows.training_job import CHECKPOINT, HISTORY, Job
 
 RESULT = "result.json"
 

@@ -38,6 +38,7 @@ def info(model: PathLike) -> Manifest:
     for name, fact in facts.items():
         say(f"{name + ':':12}{fact}")
     say_validation(manifest)
+    say(f"Next: mpv predict {model} SCANS -o PREDICTIONS")
     return manifest
 
 

@@ -12,6 +12,7 @@ from mpunet_variants.errors import MpvError
 from mpunet_variants.networks.registry import network_settings
 from mpunet_variants.settings.config_file import full_key, overridden, validated, write_settings
 from mpunet_variants.settings.schema import MAX_VIEWS, Data, Settings
+from mpunet_variants.settings.words import budget_in_words, plan_in_words
 from mpunet_variants.support.console import listed, say
 from mpunet_variants.support.files import PathLike, locked
 from mpunet_variants.training.plan import make_plan
@@ -83,7 +84,7 @@ def _check_arguments(model: str, preset: str, views: int | None, seed: int, over
         "training": {"schedule": "plateau"},
     }
     # Whether these are allowed depends on the scans.
-    later = ("classes.", ".pictures", ".clahe", ".passes", ".patch_stride", ".placement")
+    later = ("classes.", ".pictures", ".clahe", ".detail_radius", ".passes", ".patch_stride", ".placement")
     return overridden(example, {k: v for k, v in overrides.items() if not any(part in k for part in later)}).seed
 
 
@@ -91,23 +92,3 @@ def check_views(views: int) -> int:
     if not 1 <= views <= MAX_VIEWS:
         raise MpvError(f"--views must be from 1 to {MAX_VIEWS}, not {views}.")
     return views
-
-
-def plan_in_words(settings: Settings) -> str:
-    planes = settings.planes
-    if planes.pictures:
-        return f"{settings.network.core} ({settings.preset}), crops of {settings.crop} x {settings.crop} pixels"
-    return (
-        f"{settings.network.core} ({settings.preset}), views: {len(planes.views)}, "
-        f"slices of {settings.crop} x {settings.crop} pixels at {planes.pixel_mm:.3g} mm"
-    )
-
-
-def budget_in_words(minutes: float | None, steps: int | None) -> str:
-    if steps:
-        return f"training takes {steps} steps"
-    return (
-        f"training takes {minutes:g} minutes"
-        if minutes
-        else "training runs until validation stalls (days, at full size)"
-    )

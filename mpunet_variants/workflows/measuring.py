@@ -22,7 +22,8 @@ from mpunet_variants.support.files import PathLike, as_paths, check_writable, di
 from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.support.tables import table_bytes
 from mpunet_variants.volumes.reading import open_scan, read_labels
-from mpunet_variants.workflows.outputs import Stamped, claim_folder, read_classes
+from mpunet_variants.workflows.claims import Stamped, claim_folder
+from mpunet_variants.workflows.outputs import read_classes
 
 COLUMNS = [
     "case",

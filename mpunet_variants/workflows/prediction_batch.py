@@ -1,0 +1,179 @@
+"""Predict a batch of scans, reading the next and writing the last while the network works."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mpunet_variants.cohort.finding import by_name, with_channels_grouped
+from mpunet_variants.cohort.label_folders import scans_at
+from mpunet_variants.errors import MpvError, raise_all
+from mpunet_variants.inference.prediction import Prediction
+from mpunet_variants.inference.segmenter import Segmenter
+from mpunet_variants.reports.overlays import thumbnail
+from mpunet_variants.reports.quality import Quality, thumbnail_name
+from mpunet_variants.settings.config_file import validated
+from mpunet_variants.settings.schema import Reading
+from mpunet_variants.support.console import progress
+from mpunet_variants.support.files import digest_files, digest_text, write_bytes
+from mpunet_variants.support.machine import threaded
+from mpunet_variants.volumes.reading import blaming, open_scan, read_image
+from mpunet_variants.volumes.source import Source
+from mpunet_variants.volumes.volume import Image
+from mpunet_variants.volumes.writing import fractions_bytes, labels_bytes, output_suffix
+from mpunet_variants.workflows.outputs import Outputs, Record, probability_names, write_classes
+
+Scans = dict[str, tuple[Path, ...]]
+
+
+def file_name(case: str, scan: tuple[Path, ...]) -> str:
+    return case + output_suffix(scan[0])
+
+
+@dataclass
+class Tally:
+    written: int = 0
+    skipped: int = 0
+    failures: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to predict with, and where to put it; small enough to send to a worker."""
+
+    model: Path
+    output: Path
+    views: int | None = None
+    dense: bool = False
+    probabilities: bool = False
+    uncertainty: bool = False
+    orientation: str | None = None
+    overwrite: bool = False
+
+    def run(self, scans: Scans) -> Tally:
+        return Batch(self).run(scans)
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    case: str
+    source: Source
+    image: Image
+    record: Record
+    names: list[str]
+    notes: list[str]
+
+
+class Batch:
+    def __init__(self, request: Request) -> None:
+        self.request, self.segmenter, self.tally = request, Segmenter(request.model), Tally()
+        self.outputs, members = Outputs(request.output, request.overwrite), self.segmenter.members
+        stated = validated(Reading, {"orientation": request.orientation}, "--orientation").orientation
+        self.orientation = stated or self.segmenter.settings.data.orientation
+        count = min(len(member.fusion(request.views).weights) for member in members)
+        self.recipe = digest_text(digest_files(m.file.path for m in members), count, request.dense, self.orientation)
+
+    def find(self, paths: list[Path]) -> Scans:
+        clashes: list[str] = []
+        named = by_name(scans_at(paths, self.tally.failures), clashes)
+        inputs = {path.resolve() for path in named.values()}
+        by_channel = self.segmenter.settings.data.channels > 1 or self.segmenter.manifest.seen.channel_files
+        by_channel |= len(named) > 1 and all(name.endswith("_0000") for name in named)
+        scans = with_channels_grouped(named, whole=() if by_channel else named)
+        clashes += [
+            f"{target} is an input, and is never overwritten. Choose another folder with -o."
+            for case, scan in scans.items()
+            for name in self._names(case, scan)
+            if (target := self.outputs.folder / name).resolve() in inputs
+        ]
+        if not clashes and self.outputs.folder.resolve() in {path.resolve() for path in paths}:
+            clashes.append(f"Predictions in {self.outputs.folder} would pass for scans. Choose another folder with -o.")
+        raise_all(clashes)
+        return scans
+
+    def run(self, scans: Scans) -> Tally:
+        request = self.request
+        writing: Future[None] | None = None
+        with ThreadPoolExecutor(1) as writer, progress("Predicting") as update:
+            for done, loaded in enumerate(threaded(self._load, scans.items(), 1), 1):
+                if isinstance(loaded, _Loaded):
+                    self.tally.notes += loaded.notes
+                    prediction = self.segmenter.predict(
+                        loaded.image,
+                        views=request.views,
+                        dense=request.dense,
+                        probabilities=request.probabilities,
+                        uncertainty=request.uncertainty,
+                    )
+                    if writing:
+                        writing.result()  # a full disk ends the batch
+                    writing = writer.submit(self._write, loaded, prediction)
+                elif loaded:
+                    self.tally.failures.append(loaded)
+                else:
+                    self.tally.skipped += 1
+                update(done / len(scans), f"{done} of {len(scans)}")
+            if writing:
+                writing.result()
+                write_classes(self.request.output, self.segmenter.settings.data)
+        return self.tally
+
+    def _load(self, scan: tuple[str, tuple[Path, ...]]) -> _Loaded | str | None:
+        """The scan, or why it cannot be predicted, or None if it already has been."""
+        case, paths = scan
+        try:
+            source = open_scan(paths, self.orientation)
+            with blaming(paths[0]):
+                self._check_orientation(source)
+                unlike = self.segmenter.check(source.grid, source.channels)
+                place = digest_text([str(path.resolve()) for path in paths])
+                record = Record(recipe=self.recipe, input_path=place, input_contents=digest_files(source.files))
+            if self.outputs.is_done(case, record, names := self._names(case, paths)):
+                return None
+            notes = [*source.notes, *(f"{paths[0]} {note}" for note in unlike)]
+            return _Loaded(case, source, read_image(source), record, names, notes)
+        except MpvError as error:
+            return str(error)
+
+    def _check_orientation(self, source: Source) -> None:
+        if self.segmenter.manifest.seen.oriented and not source.oriented:
+            raise MpvError(
+                "has no orientation in its header (neither qform nor sform), but the training scans had. "
+                "State where its axes point, as in --orientation RAS."
+            )
+        if source.oriented and not self.segmenter.manifest.seen.oriented:
+            raise MpvError(
+                "has an orientation, but the training scans had none, so their axes cannot be matched. "
+                "Train again after stating theirs, as in --set orientation=RAS."
+            )
+
+    def _names(self, case: str, scan: tuple[Path, ...]) -> list[str]:
+        """A scan's files in the output folder, in the order in which `_write` makes them."""
+        maps = probability_names(case, output_suffix(scan[0]), self.segmenter.settings.data.classes)
+        names = [file_name(case, scan), *(maps if self.request.probabilities else [])]
+        return names + [f"uncertainty/{names[0]}"] * self.request.uncertainty
+
+    def _write(self, scan: _Loaded, prediction: Prediction) -> None:
+        source, indices = scan.source, range(len(prediction.values))
+        contents = [labels_bytes(prediction.labels, source)]
+        if self.request.probabilities:
+            files = [range(index, index + 1) for index in indices[1:]] if source.is_picture_file else [indices]
+            contents += [fractions_bytes(map(prediction.probability, file), len(file), source) for file in files]
+        if self.request.uncertainty:
+            contents.append(fractions_bytes([prediction.uncertainty()], 1, source))
+        scan.record.quality = self._quality(scan, prediction)
+        picture = thumbnail(scan.image, prediction.labels)
+        write_bytes(self.outputs.folder / thumbnail_name(scan.case), picture, durable=False)
+        self.outputs.write(scan.case, scan.record, dict(zip(scan.names, contents, strict=True)))
+        self.tally.written += 1
+
+    def _quality(self, scan: _Loaded, prediction: Prediction) -> Quality:
+        seen, names = self.segmenter.manifest.seen, self.segmenter.settings.data.classes
+        volumes = dict(zip(names, (prediction.counts[1:] * scan.image.grid.voxel_mm3).tolist(), strict=True))
+        return Quality(
+            agreement=prediction.agreement(seen.always_present),
+            entropy=prediction.entropy,
+            flags=seen.flags(scan.image, volumes, names),
+            unit="pixels" if scan.source.is_picture_file else "volume_mm3",
+            volumes={names[value]: round(volume, 3) for value, volume in volumes.items()},
+        )

@@ -1,0 +1,171 @@
+"""One model's training, from its checkpoint or from nothing, for a project or a fold."""
+
+from pathlib import Path
+
+from mpunet_variants.cohort.cases import TRAIN, VALIDATION, Case
+from mpunet_variants.cohort.layouts import has_channel_files
+from mpunet_variants.cohort.store import Store, Summary
+from mpunet_variants.errors import MpvError
+from mpunet_variants.inference.model_file import (
+    MODEL_NAME,
+    Effort,
+    Manifest,
+    ModelFile,
+    Origin,
+    write_model,
+)
+from mpunet_variants.inference.search import Scout
+from mpunet_variants.inference.seen import seen_in
+from mpunet_variants.planes.views import check_extent
+from mpunet_variants.reports.history import save_history_plot
+from mpunet_variants.settings.config_file import changed, differences
+from mpunet_variants.settings.schema import Settings
+from mpunet_variants.settings.words import budget_in_words, plan_in_words
+from mpunet_variants.support.console import listed, say, warn
+from mpunet_variants.support.files import digest_text
+from mpunet_variants.support.machine import cores, nvidia_gpus
+from mpunet_variants.support.tables import write_table
+from mpunet_variants.training.checkpoint import Arrays, State, load_checkpoint
+from mpunet_variants.training.keeper import Keeper
+from mpunet_variants.training.plan import scout_settings
+from mpunet_variants.volumes.reading import blaming
+from mpunet_variants.workflows.project import CASES, CONFIG
+
+CHECKPOINT, HISTORY = "checkpoint.npz", "history.csv"
+
+
+class Job:
+    """The training of one model into one folder, from cases that have been checked and stored."""
+
+    def __init__(
+        self,
+        folder: Path,
+        settings: Settings,
+        cases: list[Case],
+        summaries: dict[str, Summary],
+        store: Store,
+        start: tuple[Origin, Arrays] | None = None,
+    ) -> None:
+        self.folder, self.settings, self.store = folder, settings, store
+        self._origin: Origin | None = start[0] if start else None
+        self._start_weights = start[1] if start else {}
+        self.cases = sorted(cases, key=lambda case: case.name)  # sorting the table must not change the run
+        self._summaries = [summaries[case.name] for case in self.cases]
+        self.scans = {role: [summaries[c.name] for c in self.cases if c.role == role] for role in (TRAIN, VALIDATION)}
+        self.data_digest = digest_text([[scan.key for scan in scans] for scans in self.scans.values()])
+
+    def is_finished(self) -> bool:
+        if (self.folder / CHECKPOINT).exists() or not (self.folder / MODEL_NAME).exists():
+            return False
+        manifest = ModelFile.open(self.folder).manifest
+        self._check_unchanged(manifest.settings, manifest.effort, MODEL_NAME)
+        return True
+
+    def _check_unchanged(self, used: Settings, run: State | Effort, name: str) -> None:
+        if self._origin and self._origin != run.origin:
+            raise MpvError(f"{self.folder / name} did not start from that model. To replace it, add --restart.")
+        # Class names and the planned budget may change without making it another run.
+        keys = set(differences(_in_effect(self.settings, run.scale, run.origin), used)) - {
+            "training.minutes",
+            "preset",
+            "format",
+        }
+        keys -= {"data.classes"} if self.settings.data.classes.keys() == used.data.classes.keys() else set()
+        if keys or run.data_digest != self.data_digest:
+            what = f"settings in {CONFIG} ({listed(sorted(keys))})"
+            what = what if run.data_digest == self.data_digest else f"scans, labels or roles in {CASES}"
+            raise MpvError(
+                f"The {what} have changed since {self.folder / name} was made. "
+                "Undo the change, or train again from nothing with --restart."
+            )
+
+    def run(self, minutes: float | None, steps: int | None, started: float) -> Manifest:
+        resumed = load_checkpoint(self.folder / CHECKPOINT) if (self.folder / CHECKPOINT).exists() else None
+        if resumed:
+            self._check_unchanged(resumed[0].settings, resumed[0], CHECKPOINT)
+        for case, scan in zip(self.cases, self._summaries, strict=True):
+            with blaming(case.image[0]):
+                check_extent(scan.grid, self.settings.planes)
+        self._warn_of_unlisted_labels()
+        from mpunet_variants.networks.backend import ON_GPU, keras  # Deferred: mistakes show before this slow import.
+        from mpunet_variants.training.stages import Stages
+
+        state, arrays = resumed or self._new_state(on_gpu=ON_GPU)
+        if minutes or steps:
+            state.minutes, state.steps = minutes, steps
+        settings = _in_effect(self.settings, state.scale, state.origin)
+        device = f"{'GPU' if ON_GPU else f'CPU, cores: {cores()}'} ({keras.backend.backend()})"
+        say(f"Device: {device}. {plan_in_words(settings)}; {budget_in_words(state.minutes, state.steps)}.")
+        if nvidia_gpus() and not ON_GPU:
+            warn("This machine has a GPU, but training is not using it. Install the `gpu` extra.")
+        if resumed:
+            say(f"Resuming from step {state.main.step if state.main else 0}, after {state.seconds:.0f} s.")
+        keeper = Keeper(self.folder / CHECKPOINT, state, arrays, started)
+        with keeper.signals_deferred():
+            keeper.save()  # from here on, `mpv train` continues this run rather than finding an older model
+            parameters, networks = Stages(
+                settings,
+                self.store,
+                self.scans[TRAIN],
+                self.scans[VALIDATION],
+                keeper,
+                lambda progress: write_table(self.folder / HISTORY, progress.history),
+            ).run()
+            assert state.main and state.validation
+            save_history_plot(self.folder / "history.png", state.main.history)
+            manifest = Manifest(
+                settings=settings,
+                fusions=state.fusions,
+                scout=Scout(settings=scout_settings(settings), margins=state.margins) if state.scout else None,
+                seen=seen_in(
+                    self._summaries, list(settings.data.classes), channel_files=all(map(has_channel_files, self.cases))
+                ),
+                validation=state.validation,
+                effort=Effort(
+                    budget=(state.minutes, state.steps),
+                    steps=state.main.step,
+                    seconds=keeper.seconds,
+                    waiting_seconds=state.main.waiting_seconds,
+                    parameters=parameters,
+                    device=device,
+                    scale=state.scale,
+                    origin=state.origin,
+                    data_digest=self.data_digest,
+                ),
+            )
+            write_model(self.folder / MODEL_NAME, manifest, networks)
+            (self.folder / CHECKPOINT).unlink()
+        if state.minutes and keeper.seconds > 60 * state.minutes + 1:
+            warn(
+                f"Start-up and validation did not fit in {state.minutes:g} minutes; it took {keeper.seconds / 60:.2g}."
+            )
+        return manifest
+
+    def _new_state(self, *, on_gpu: bool) -> tuple[State, Arrays]:
+        scale = self.settings.training.gpu_scale if on_gpu else 1
+        return State(
+            settings=_in_effect(self.settings, scale, self._origin),
+            origin=self._origin,
+            data_digest=self.data_digest,
+            minutes=self.settings.training.minutes,
+            steps=None,
+            scale=scale,
+            mixed_precision=on_gpu,
+        ), dict(self._start_weights)
+
+    def _warn_of_unlisted_labels(self) -> None:
+        data = self.settings.data
+        values = {value for scans in self.scans.values() for scan in scans for value in scan.values}
+        if unlisted := values - {*data.classes, data.ignore_label}:
+            warn(
+                f"The labels {listed(sorted(unlisted))} are not among the classes in {CONFIG}, so they are background."
+            )
+
+
+def _in_effect(settings: Settings, scale: int, origin: Origin | None) -> Settings:
+    """A GPU scales the network and the batch; a model to fine-tune brings its own network."""
+    network, batch = settings.network, settings.training.batch_size
+    scaled = changed(
+        settings, width=network.width * scale, max_width=network.max_width * scale, batch_size=batch * scale
+    )
+    return scaled.model_copy(update={"network": origin.settings.network}) if origin else scaled
