@@ -13,7 +13,7 @@ import mpunet_variants as mpv
 from helpers import image_at, run
 from mpunet_variants import MpvError
 from mpunet_variants.planes import stacks
-from mpunet_variants.volumes.contrast import equalised
+from mpunet_variants.volumes.contrast import equalised, prepared, with_detail
 from mpunet_variants.volumes.reading import open_scan, read_labels
 
 pytestmark = pytest.mark.xdist_group("pictures")
@@ -118,7 +118,7 @@ def test_a_large_picture_is_tiled_without_seams(retina, tmp_path, monkeypatch):
     whole = segmenter.predict(image, probabilities=True).probability(1)
     shapes, network = [], segmenter.runtime.run
     monkeypatch.setattr(segmenter.runtime, "run", lambda pixels: shapes.append(pixels.shape) or network(pixels))
-    monkeypatch.setattr(stacks, "TILE", 64)
+    monkeypatch.setattr(stacks, "TILE", 32)
     segmenter.runtime.most_rows = 30_000
     np.testing.assert_allclose(segmenter.predict(image, probabilities=True).probability(1), whole, atol=2)
     assert max(max(shape[2:]) for shape in shapes) < 150
@@ -214,3 +214,21 @@ def test_the_drive_protocol_runs_on_files_laid_out_as_drive_is(tmp_path):
     assert row["auc"] > 0.95
     planes = mpv.info(tmp_path / "w/projects/laddernet").settings.planes
     assert (planes.clahe, planes.patch_stride) == (True, 5)
+
+
+def test_an_overexposed_channel_does_not_drown_the_others(retina):
+    colours = vessels(16)[0]
+    glaring = np.dstack([np.minimum(colours[..., 0] * 1.5, 255).astype(np.uint8), colours[..., 1:]])
+    planes = mpv.info(retina / "p").settings.planes
+    image = prepared(image_at(put(retina / "glaring.png", glaring)), planes)
+    assert np.abs((image.voxels - image.scaling[:, 1]) / image.scaling[:, 2])[..., 0].max() <= 2
+
+
+def test_the_detail_channels_ignore_the_lighting(tmp_path):
+    colours, labels, inside = vessels(3, (160, 160))
+    dimmed = (colours * np.linspace(0.6, 1, 160)[:, None]).astype(np.uint8)
+    contrasts = []
+    for picture in (colours, dimmed):
+        green = np.rot90(with_detail(image_at(put(tmp_path / "a.png", picture)), 8).voxels[0, ..., 4])
+        contrasts.append([np.median(green[:, half][(labels & inside)[:, half]]) for half in np.s_[:80, 80:]])
+    np.testing.assert_allclose(contrasts, -0.48, atol=0.04)

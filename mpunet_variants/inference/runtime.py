@@ -1,7 +1,9 @@
 """Run a network on ONNX Runtime over one view of a region."""
 
 import os
+from functools import reduce
 from itertools import chain, product
+from operator import iadd
 
 import numpy as np
 
@@ -58,11 +60,15 @@ class Runtime:
 
     def _run_turned(self, pixels: np.ndarray) -> np.ndarray:
         """Average over the first `passes` of a square's symmetries."""
-        total = self.run(pixels)
-        for turns, flip in SYMMETRIES[1 : self.settings.planes.passes]:
+        if (passes := self.settings.planes.passes) == 1:
+            return self.run(pixels)
+
+        def turned(symmetry: tuple[int, int]) -> np.ndarray:
+            turns, flip = symmetry
             answer = self.run(np.ascontiguousarray(np.rot90(pixels[..., ::flip], turns, (2, 3))))
-            total += np.rot90(answer, -turns, (1, 2))[:, :, ::flip]
-        return total if self.settings.planes.passes == 1 else total / np.float32(self.settings.planes.passes)
+            return np.rot90(answer, -turns, (1, 2))[:, :, ::flip]
+
+        return np.asarray(reduce(iadd, threaded(turned, SYMMETRIES[:passes], min(2, cores()))) / np.float32(passes))
 
     def _run_in_patches(self, pixels: np.ndarray, stride: int) -> np.ndarray:
         """The retina paper's way with a picture: pad it with zeros, and average overlapping patches."""
@@ -91,7 +97,7 @@ class Runtime:
             return box, self._run_in_patches(pixels, stride) if stride else self._run_turned(pixels)
 
         if planes.pictures:
-            boxes = stack.tiles(multiple, None if planes.patch_stride else self._reach)
+            boxes = stack.tiles(multiple, None if planes.patch_stride else self._reach, planes.passes)
         else:
             # A network that learnt from whole slices must see whole slices.
             least = crop if self.settings.training.placement == "slices" else crop // 2

@@ -60,7 +60,7 @@ class Stack:
             used = np.flatnonzero(planes[slab * SLAB_PLANES : (slab + 1) * SLAB_PLANES]) + slab * SLAB_PLANES
             for low, high in _rectangles(needed[slab], np.zeros(2, int), costs):
                 rows, columns = (
-                    _spans(a * CELL, min(b * CELL, side), side, multiple, margin, least, reach)
+                    _spans(a * CELL, min(b * CELL, side), side, multiple, margin, least, reach, TILE)
                     for a, b, side in zip(low, high, self.shape[1:], strict=True)
                 )
                 for row in rows:
@@ -69,17 +69,18 @@ class Stack:
                         for part in np.array_split(np.arange(used[0], used[-1] + 1), -(-(np.ptp(used) + 1) // most)):
                             yield Box(*np.array([(part[0], part[-1] + 1) * 2, row, column]).T.copy())
 
-    def tiles(self, multiple: int, reach: int | None) -> Iterator[Box]:
+    def tiles(self, multiple: int, reach: int | None, passes: int) -> Iterator[Box]:
         """Yield the tiles of a picture that the region needs; with no `reach`, the picture whole.
 
-        They are cut from the whole picture, so together they give what one pass over it would.
+        They are cut from the whole picture, so together they give what one pass over it would. Overlaps are wasted
+        work, so tiles are large: several `passes` already give the threads something to share.
         """
         ends = self.region.blocks[[*self.region.blocks.argmin(axis=0), *self.region.blocks.argmax(axis=0)]]
         at = ends * self.region.block @ self.voxel_to_plane[:, :3].T + self.voxel_to_plane[:, 3]
         low, high = at.min(axis=0) + self.reach[0] - 1, at.max(axis=0) + self.reach[1] + 1
         spans = [
-            [(0, side, 0, side)] if reach is None else _spans(0, side, side, multiple, 0, 0, reach)
-            for side in self.shape[1:]
+            [(0, side, 0, side)] if reach is None else _spans(0, side, side, multiple, 0, 0, reach, tile)
+            for side, tile in zip(self.shape[1:], (TILE * min(2, passes), TILE * 2), strict=True)
         ]
         for row, column in product(*spans):
             box = Box(*np.array([(0, 1, 0, 1), row, column]).T.copy())
@@ -98,7 +99,7 @@ def _seen(own: np.ndarray, side: int, multiple: int, margin: int, least: int) ->
 
 
 def _spans(
-    low: int, high: int, side: int, multiple: int, margin: int, least: int, reach: int
+    low: int, high: int, side: int, multiple: int, margin: int, least: int, reach: int, tile: int
 ) -> list[tuple[int, int, int, int]]:
     """Along one axis, each tile's (start, stop, own start, own stop)."""
     length = int(_seen(np.array(high - low), side, multiple, margin, least))
@@ -108,7 +109,7 @@ def _spans(
     start += shift if abs(shift) <= margin // 2 and start + shift <= low and start + shift + length >= high else 0
     # Tiles keep the phase of the network's pooling and overlap by its reach, so they leave no seams.
     overlap = -(-reach // multiple) * multiple
-    count = max(1, -(-(length - 2 * overlap) // max(TILE, 4 * overlap)))
+    count = max(1, -(-(length - 2 * overlap) // max(tile, 4 * overlap)))
     cuts = [start + length // multiple * index // count * multiple for index in range(count + 1)]
     return [
         (max(a - overlap, start), min(b + overlap, start + length), max(a, low), min(b, high))

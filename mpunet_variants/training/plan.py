@@ -25,6 +25,8 @@ SEARCH_BELOW_SHARE = 0.15  # of foreground; above this the region is most of the
 BLOCK_PIXELS = 4
 THIN_PIXELS = 4.5  # in a picture, structures narrower than this need the full resolution
 WIDE_PIXELS = 24  # and those wider are organs, which need a wide view and have an upright
+DETAIL_WIDTHS = 4  # a median over this many widths passes over the widest structure
+FEW_PIXELS = 5e5  # in a picture: further passes then cost little
 
 
 def make_plan(
@@ -94,11 +96,18 @@ def _pictures(
     width = 8 / np.pi * sum(sum(scan.counts) for scan in scans) / max(1, sum(scan.outline for scan in scans))
     stem = 1 if width < THIN_PIXELS else 2 if width < WIDE_PIXELS else 4
     upright = width >= WIDE_PIXELS or has_sided_class(scans, list(data.classes))
+    pixels = np.median([scan.grid.size for scan in scans])
+    planes |= {"crop": {1: 64, 2: 96, 4: 192}[stem], "passes": 1 if upright else 4 if pixels < FEW_PIXELS else 2}
+    planes |= {"detail_radius": None if stem == 4 else int(DETAIL_WIDTHS * max(width, 3))}
     return {
-        "planes": planes | {"crop": {1: 48, 2: 64, 4: 192}[stem], "passes": 1 if upright else 2},
-        "network": Network(stem=stem, width=16 if stem == 1 else 32, levels=5 if stem == 4 else 3),
-        "augmentation": {"quarter_turns": not upright, "mirror": not has_sided_class(scans, list(data.classes))},
-        "training": {"minutes": 20, "foreground": 0.6},
+        "planes": planes,
+        "network": Network(stem=stem, width=32, levels=5) if stem == 4 else Network(stem=stem),
+        "augmentation": {
+            "quarter_turns": not upright,
+            "mirror": not has_sided_class(scans, list(data.classes)),
+            "intensity": 0.3,
+        },
+        "training": {"minutes": 20, "batch_size": 4 if stem == 2 else 6},
     }
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mpunet_variants.settings.schema import Planes
+from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.volumes.volume import Image
 
 GREY_WEIGHTS = (0.299, 0.587, 0.114)
@@ -13,38 +14,40 @@ DIM = 24  # of 255: dividing by less would only amplify noise
 
 
 def prepared(image: Image, planes: Planes) -> Image:
-    """The picture that planes are cut from."""
+    """The image that planes are cut from."""
+    if not planes.pictures:
+        return image
     if planes.clahe:
         return equalised(image)
-    if planes.pictures:
-        background, centre, spread = image.scaling.T
-        # An overexposed channel has next to no interquartile range, and would drown out the others.
-        scaling = np.column_stack([background, centre, np.maximum(spread, (centre - background) / 2)])
-        image = replace(image, scaling=scaling)
+    background, centre, spread = image.scaling.T
+    # An overexposed channel has next to no interquartile range, and would drown out the others.
+    image = replace(image, scaling=np.column_stack([background, centre, np.maximum(spread, (centre - background) / 2)]))
     return with_detail(image, planes.detail_radius) if planes.detail_radius else image
 
 
 def with_detail(image: Image, radius: int) -> Image:
     """Add a channel for each: its relative difference from the median around it, which no lamp or pigment changes."""
-    import os
-
     import cv2  # Deferred: volumes do without it.
 
-    flat = int(np.argmin(image.grid.shape))
-    plane = image.voxels.squeeze(flat).astype(np.float32)
-    details, scaling = [], []
-    for channel in np.moveaxis(plane, -1, 0):
-        low, high = np.percentile(channel[::3, ::3], [0.1, 99.9]).tolist()
-        levels = (channel - low) * (255 / ((high - low) or 1))
-        around = cv2.medianBlur(np.rint(levels.clip(0, 255)).astype(np.uint8), 2 * radius + 1)
-        details.append(detail := (levels - around) / (around + np.float32(DIM)))
+    flat, count = int(np.argmin(image.grid.shape)), image.channels
+    voxels = np.empty((*image.grid.shape, 2 * count), np.float32)
+    voxels[..., :count] = image.voxels
+
+    def add(channel: int) -> float:
+        """Return the new channel's spread."""
+        plane = image.voxels.squeeze(flat)[..., channel].astype(np.float32)
+        low, high = np.percentile(plane[::3, ::3], [0.1, 99.9]).tolist()
+        levels = (plane - low) * (255 / ((high - low) or 1))
+        # So wide a median hardly changes from one pixel to the next.
+        half = cv2.medianBlur(np.rint(levels[::2, ::2].clip(0, 255)).astype(np.uint8), radius | 1).astype(np.float32)
+        around = cv2.resize(half, plane.shape[::-1])
+        voxels.squeeze(flat)[..., count + channel] = detail = (levels - around) / (around + DIM)
         lit = np.abs(detail[::3, ::3][around[::3, ::3] > DIM / 2])
-        scaling.append([0, 0, 2 * float(lit.mean()) if lit.any() else 1])
-    scaling = [np.median(scaling, axis=0)] * len(scaling)
-    if os.environ.get("ONLY"):
-        plane = plane * 0 + image.scaling[:, 1]
-    voxels = np.expand_dims(np.dstack([plane, *details]), flat)
-    return Image(voxels, image.grid, np.vstack([image.scaling, scaling], dtype=np.float32))
+        return 2 * float(lit.mean()) if lit.any() else 1.0
+
+    # One scale for all, so that a channel with nothing but noise stays as faint as it is.
+    spread = np.median(list(threaded(add, range(count), cores())))
+    return Image(voxels, image.grid, np.vstack([image.scaling, [[0, 0, spread]] * count], dtype=np.float32))
 
 
 def equalised(image: Image) -> Image:

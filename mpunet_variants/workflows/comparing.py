@@ -11,16 +11,16 @@ from mpunet_variants.analysis.statistics import RUN
 from mpunet_variants.reports.study import write_report
 from mpunet_variants.reports.tables import main_table
 from mpunet_variants.support.console import say, say_table
-from mpunet_variants.support.files import PathLike
+from mpunet_variants.support.files import PathLike, as_paths
 from mpunet_variants.workflows.claims import claim_folder
 
 
-def compare(runs: Iterable[PathLike], output: PathLike, *, overwrite: bool = False) -> Path:
+def compare(runs: PathLike | Iterable[PathLike], output: PathLike, *, overwrite: bool = False) -> Path:
     """Report on cross-validated projects and evaluation folders together, and return the page's path.
 
     Those that scored the same cases are one cohort, and are tested against each other.
     """
-    paths = list(dict.fromkeys(Path(run) for run in runs))
+    paths = list(dict.fromkeys(as_paths(runs)))
     by_cases = defaultdict(list)
     for results in map(Results.read, paths):
         # The reference volumes tell apart cohorts that happen to share their case names.

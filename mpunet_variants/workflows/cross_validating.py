@@ -41,8 +41,8 @@ def cv(
     project: PathLike,
     *,
     folds: int = 5,
-    models: Iterable[str] = (),
-    views: Iterable[int] = (),
+    models: str | Iterable[str] = (),
+    views: int | Iterable[int] = (),
     minutes: float | None = None,
     steps: int | None = None,
     restart: bool = False,
@@ -57,6 +57,7 @@ def cv(
     root = Path(project)
     store = Project(root).store
     settings, everyone = Project(root).read()
+    models, views = [models] if isinstance(models, str) else models, [views] if isinstance(views, int) else views
     cores = [network_settings(name, settings.preset).core for name in models] or [settings.network.core]
     counts = [check_views(count) for count in views] or [len(settings.planes.views)]
     minutes = minutes or (None if steps else settings.training.minutes)
