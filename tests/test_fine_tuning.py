@@ -40,6 +40,7 @@ def test_a_few_steps_suffice_for_other_classes_and_channels(trained, data, tmp_p
     result = run("train", tmp_path, "--steps", 2, "--init-from", trained / "model.mpv")
     for part in ("outputs kept: Ball", "new outputs: class 2", "adapted from 3 to 6 inputs"):
         assert part in result.stdout
+    assert "inverted" not in result.stdout
     manifest = mpv.info(tmp_path)
     assert (manifest.settings.network.width, manifest.validation.fusion[1] > 0.8) == (8, True)
     assert "already trained" in printed(mpv.train, tmp_path)
@@ -60,3 +61,11 @@ def test_another_start_or_core_is_refused(trained, blobs, tmp_path):
     mpv.init_project(tmp_path, blobs, model="busu")
     with pytest.raises(MpvError, match="is a unet, but the project's core is busu"):
         mpv.train(tmp_path, init_from=trained)
+
+
+def test_an_inverted_contrast_is_noticed_before_any_step(trained, data, tmp_path):
+    for path in data.glob("images/*"):
+        rewrite(path, lambda image: np.where(image > -30, 200 - image, -200).astype(np.int16))
+    mpv.init_project(tmp_path, data, views=1, settings=TINY | {"learning_rate": 1e-5})
+    assert "inverted to suit" in printed(mpv.train, tmp_path, steps=2, init_from=trained)
+    assert mpv.info(tmp_path).validation.fusion[1] > 0.8

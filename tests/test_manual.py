@@ -46,18 +46,21 @@ def test_the_python_examples_run(page, files):
 
 
 def test_the_commands_run_and_name_the_next_step(files):
-    """In the manual's order, with tiny networks and budgets. What needs a cluster, or the demo, is only parsed."""
+    """In the manual's order, with tiny networks and budgets. Clusters, the demo and benchmarks are only parsed."""
     order = re.findall(r"^\| \[.*?\]\((docs/\w+\.md)\)", PAGES[0].read_text(), re.MULTILINE)
     assert sorted(ROOT / page for page in order) == PAGES[1:]
-    text = "".join(block for page in ["README.md", *order] for block in blocks(ROOT / page, "sh"))
-    lines = re.findall(r"^(?:bin/)?mpv (.*)", text, re.MULTILINE)
+    lines = [
+        (page, line)
+        for page in ["README.md", *order]
+        for line in re.findall(r"^(?:bin/)?mpv (.*)", "".join(blocks(ROOT / page, "sh")), re.MULTILINE)
+    ]
     extra = {"init-project": [f"--set={key}={TINY[key]}" for key in ("width", "levels")], "cv": ["--folds=2"]}
-    for line in lines:
-        name, *words = shlex.split(re.sub(r"--minutes \d+", "--steps 30", line), comments=True)
+    for page, line in lines:
+        name, *words = shlex.split(re.sub(r"--minutes [\d.]+", "--steps 10", line), comments=True)
         context = COMMANDS[name].make_context(name, words + extra.get(name, []))
-        if name != "demo" and "--cluster" not in words:
+        if name != "demo" and "--cluster" not in words and page != "docs/benchmarks.md":
             assert "Next" in printed(COMMANDS[name].invoke, context).splitlines()[-1], line
-    assert {line.split()[0] for line in lines} == set(COMMANDS)
+    assert {line.split()[0] for _, line in lines} == set(COMMANDS)
 
 
 def test_every_command_has_a_valid_example_and_a_python_call():

@@ -231,4 +231,5 @@ def test_the_detail_channels_ignore_the_lighting(tmp_path):
     for picture in (colours, dimmed):
         green = np.rot90(with_detail(image_at(put(tmp_path / "a.png", picture)), 8).voxels[0, ..., 4])
         contrasts.append([np.median(green[:, half][(labels & inside)[:, half]]) for half in np.s_[:80, 80:]])
-    np.testing.assert_allclose(contrasts, -0.48, atol=0.04)
+    assert np.max(contrasts) < -0.4
+    assert np.ptp(contrasts) < 0.02

@@ -17,10 +17,10 @@ from mpunet_variants.networks.assembly import set_head_bias
 from mpunet_variants.networks.backend import ON_GPU
 from mpunet_variants.planes.region import Region, block_shape
 from mpunet_variants.settings.schema import Settings
-from mpunet_variants.support.console import progress, say
+from mpunet_variants.support.console import listed, progress, say
 from mpunet_variants.support.files import digest_text
 from mpunet_variants.support.machine import cores, threaded
-from mpunet_variants.training.batches import Batches
+from mpunet_variants.training.batches import VALIDATION_STREAM, Batches
 from mpunet_variants.training.checkpoint import Progress
 from mpunet_variants.training.export import to_onnx
 from mpunet_variants.training.keeper import Keeper
@@ -28,7 +28,7 @@ from mpunet_variants.training.loop import Budget, Loop, non_finite
 from mpunet_variants.training.plan import scout_settings
 from mpunet_variants.training.scouting import choose_margins, coarse_summary, safe_shares
 from mpunet_variants.training.trainer import Trainer
-from mpunet_variants.training.transfer import matching_classes, transfer
+from mpunet_variants.training.transfer import match_polarity, matching_classes, transfer
 from mpunet_variants.volumes.contrast import prepared
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import Image
@@ -42,6 +42,7 @@ SCOUT_STEP_RATIO = 2  # a scout's step is about this many times quicker
 MARGIN_SCANS = 8  # validation scans, topped up with training scans
 LAST_STRENGTH = 0.4  # of the augmentation: the network ends on slices like those that it will be given
 LEAST_GAIN = 0.005  # of a fitted fusion; a smaller one does not outlast the last phase
+POLARITY_BATCHES = 12  # of two slices, which always fit in memory
 VOTES_BYTES = 96 * 2**20
 
 
@@ -109,11 +110,7 @@ class Stages:
             trainer.restore(self.keeper.arrays["trainer"])
         else:
             set_head_bias(trainer.network, _class_frequencies(scans, settings))
-            if (origin := self.keeper.state.origin) and (weights := self.keeper.arrays.pop(member, None)):
-                old = origin.scout if member == SCOUT_WEIGHTS and origin.scout else origin.settings
-                classes = matching_classes(origin.settings.data, self.settings.data)
-                part = "network" if member == WEIGHTS else "coarse pass"
-                say(f"Reused in the {part}: {transfer(trainer.network, settings, weights, old, classes)}.")
+            self._adopt_weights(trainer, scans, member)
             state = Progress(batch_size=settings.training.batch_size, foreground=settings.training.foreground)
         if not ON_GPU and (size := trainer.batch_that_fits(state.batch_size)) < state.batch_size:
             say(f"Lowered the batch from {state.batch_size} to {size}, to fit the free memory.")
@@ -124,6 +121,19 @@ class Stages:
 
         self.keeper.before_saving = keep
         return trainer, state
+
+    def _adopt_weights(self, trainer: Trainer, scans: list[Summary], member: str) -> None:
+        origin, settings, main = self.keeper.state.origin, trainer.settings, member == WEIGHTS
+        if not (origin and (weights := self.keeper.arrays.pop(member, None))):
+            return
+        old = origin.scout if origin.scout and not main else origin.settings
+        classes = matching_classes(origin.settings.data, self.settings.data)
+        facts = transfer(trainer.network, settings, weights, old, classes)
+        slices = Batches(self.store, scans, self._hints if main else {}, settings, strength=0)
+        batches = [slices.draw((VALIDATION_STREAM, index), 2, 1) for index in range(POLARITY_BATCHES)]
+        if inverted := match_polarity(trainer.network, settings, lambda: sum(trainer.scores(b)[1] for b in batches)):
+            facts += f"; inverted to suit the contrast of channel {listed(inverted)}"
+        say(f"Reused in the {'network' if main else 'coarse pass'}: {facts}.")
 
     def _loop(self, trainer: Trainer, state: Progress, budget: Budget, slices: Batches | None) -> Loop:
         def after_epoch() -> None:

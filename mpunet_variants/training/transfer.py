@@ -1,5 +1,6 @@
 """Start a network from another model's weights, whatever its classes and channels."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from mpunet_variants.networks.assembly import HEAD, assemble
 from mpunet_variants.networks.backend import layers
 from mpunet_variants.settings.schema import Data, Settings, unnamed
 from mpunet_variants.support.console import listed
+
+CLEARLY_LOWER = 0.8
 
 
 def matching_classes(old: Data, new: Data) -> dict[int, int]:
@@ -31,7 +34,7 @@ def _input_shares(old: Settings, new: Settings, classes: dict[int, int]) -> np.n
     planes = np.eye(2 * after + 1)[np.clip(np.arange(-before, before + 1), -after, after) + after]
     kinds = [2 if s.planes.detail_radius and not s.planes.clahe else 1 for s in (old, new)]  # intensities and details
     shape = old.plane_channels // kinds[0], new.plane_channels // kinds[1]
-    channels = np.kron(np.eye(*kinds), np.eye(shape[0]) if shape[0] == shape[1] else np.full(shape, 1 / shape[1]))
+    channels = np.kron(np.eye(kinds[0], kinds[1]), np.eye(shape[0]) if shape[0] == shape[1] else np.full(shape, 1 / shape[1]))
     shares = np.zeros((old.input_channels, new.input_channels), np.float32)
     shares[: old.image_channels, : new.image_channels] = np.kron(planes, channels)
     for index, old_index in classes.items() if old.search.block_mm and new.search.block_mm else ():
@@ -48,7 +51,7 @@ def transfer(network: Any, new: Settings, weights: list[np.ndarray], old: Settin
     shares, reused = _input_shares(old, new, classes), 0
     for theirs, ours in zip(old_body, body, strict=True):
         values = theirs.get_weights()
-        if isinstance(ours, layers.Conv2D) and ours.input is network.inputs[0]:
+        if _reads_pixels(ours, network):
             values[0] = np.einsum("hwio,in->hwno", values[0], shares)
         if [value.shape for value in values] == [tuple(weight.shape) for weight in ours.weights]:
             ours.set_weights(values)
@@ -73,6 +76,33 @@ def transfer(network: Any, new: Settings, weights: list[np.ndarray], old: Settin
     if not np.array_equal(shares, np.eye(new.input_channels)):
         facts.append(f"the first layer was adapted from {old.input_channels} to {new.input_channels} inputs")
     return "; ".join(facts)
+
+
+def match_polarity(network: Any, settings: Settings, loss: Callable[[], float]) -> list[int]:
+    """Negate the weights on each channel where that clearly lowers the loss, and return those channels.
+
+    What is bright in one MRI sequence is dark in another, and learning that anew would wear away the rest.
+    """
+    readers = [layer for layer in network.layers if _reads_pixels(layer, network)]
+    inputs, inverted, lowest = np.arange(settings.input_channels), [], loss()
+
+    def negate(channel: int) -> None:
+        own = (inputs < settings.image_channels) & (inputs % settings.data.channels == channel)
+        for layer in readers:
+            kernel, *rest = layer.get_weights()
+            layer.set_weights([np.where(own[:, None], -kernel, kernel), *rest])
+
+    for channel in range(0 if settings.planes.clahe else settings.data.channels):
+        negate(channel)
+        if (found := loss()) < CLEARLY_LOWER * lowest:
+            inverted, lowest = [*inverted, channel], found
+        else:
+            negate(channel)
+    return inverted
+
+
+def _reads_pixels(layer: Any, network: Any) -> bool:
+    return isinstance(layer, layers.Conv2D) and layer.input is network.inputs[0]
 
 
 def _body_and_heads(network: Any) -> tuple[list[Any], list[Any]]:

@@ -53,7 +53,9 @@ class Image:
         flat = self.voxels.reshape(-1, self.channels)
         where = np.sort(np.random.default_rng(0).integers(len(flat) - 1, size=FINGERPRINT_SAMPLE))
         here, beside = ((flat[index] - self.scaling[:, 1]) / self.scaling[:, 2] for index in (where, where + 1))
-        shape = np.arcsinh(np.percentile(here, [2, 10, 90, 98], axis=0))
+        # Means of the tails, since a percentile jumps as a bright structure's share passes it.
+        parts = np.split(np.sort(np.arcsinh(here), axis=0), np.array([1, 5, 15, 19]) * FINGERPRINT_SAMPLE // 20)
+        shape = np.delete([part.mean(axis=0) for part in parts], 2, axis=0)
         roughness = np.log(np.abs(here - beside).mean(axis=0) + 1e-3)
         return list(np.vstack([shape, roughness]).T.astype(float).round(4).flat)
 

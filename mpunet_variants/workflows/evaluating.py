@@ -114,7 +114,7 @@ def _matched(
 
 def _white(paths: list[Path]) -> list[int]:
     """How the first of these label pictures spells white; nothing if any has other classes, or is a volume."""
-    spellings = []
+    spellings: list[int] = []
     for path in paths:
         with suppress(MpvError):  # scoring reports it
             values = read_labels(open_scan(path)).values[1:].tolist() if is_picture_file(path) else [0]

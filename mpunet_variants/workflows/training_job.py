@@ -32,6 +32,7 @@ from mpunet_variants.volumes.reading import blaming
 from mpunet_variants.workflows.project import CASES, CONFIG
 
 CHECKPOINT, HISTORY = "checkpoint.npz", "history.csv"
+FINE_TUNING_RATE = 0.3  # of the planned one: a few scans at the full rate undo what many taught
 
 
 class Job:
@@ -168,4 +169,7 @@ def _in_effect(settings: Settings, scale: int, origin: Origin | None) -> Setting
     scaled = changed(
         settings, width=network.width * scale, max_width=network.max_width * scale, batch_size=batch * scale
     )
-    return scaled.model_copy(update={"network": origin.settings.network}) if origin else scaled
+    if not origin:
+        return scaled
+    gentler = changed(scaled, learning_rate=FINE_TUNING_RATE * settings.training.learning_rate)
+    return gentler.model_copy(update={"network": origin.settings.network})
