@@ -39,9 +39,10 @@ class Member:
             raise MpvError(f"{self.file.path} has {count} views, so --views must be from 1 to {count}, not {views}.")
         return self.manifest.fusions[(views or count) - 1]
 
-    def hints(self, image: Image) -> Image | None:
-        block_mm = self.manifest.settings.search.block_mm
-        return scout_hints(self._scout, coarse_image(image, block_mm)) if self._scout and block_mm else None
+    def inputs(self, image: Image) -> tuple[Image, Image | None]:
+        """The image as this model was trained on it, and any hints. Each fold has its own plan."""
+        block_mm, image = self.manifest.settings.search.block_mm, prepared(image, self.manifest.settings.planes)
+        return image, scout_hints(self._scout, coarse_image(image, block_mm)) if self._scout and block_mm else None
 
     def region(self, grid: Grid, hints: Image | None) -> tuple[tuple[int, ...], np.ndarray] | None:
         """The shape of a block and the blocks to search; None if this model must look everywhere."""
@@ -101,20 +102,19 @@ class Segmenter:
     ) -> Prediction:
         """Like `segment`, with the views' agreement and any maps that are asked for."""
         self.check(image.grid, image.channels)
-        image = prepared(image, self.settings.planes)
-        hinted = [(member, member.hints(image)) for member in self.members]
+        hinted = [(member, member.inputs(image)) for member in self.members]
         several = any(len(member.fusion(views).used_views) > 1 for member in self.members)
 
         def label(region: Region, prediction: Prediction | None) -> Prediction:
             prediction = prediction or Prediction(region, self._values, several, probabilities, uncertainty)
             for piece in region.pieces(self.runtime.most_rows):
                 opinions = Opinions(piece.rows, len(self._values))
-                total = reduce(iadd, (m.probabilities(image, hints, piece, views, opinions) for m, hints in hinted))
+                total = reduce(iadd, (m.probabilities(*inputs, piece, views, opinions) for m, inputs in hinted))
                 total /= len(hinted)
                 prediction.add(piece, total, opinions)
             return prediction
 
-        regions = [] if dense else [found for m, hints in hinted if (found := m.region(image.grid, hints))]
+        regions = [] if dense else [found for m, (_, hints) in hinted if (found := m.region(image.grid, hints))]
         if len(regions) == len(hinted):
             block = regions[0][0]
             fresh = np.any([mask for shape, mask in regions if shape == block], axis=0)

@@ -17,7 +17,7 @@ from mpunet_variants.workflows.training import train
 
 MARKER = ".mpv-demo"
 TRAINING_PHANTOMS = 8
-STEPS = 1000
+STEPS = 600
 
 
 def demo(folder: PathLike = "mpv-demo", *, steps: int = STEPS) -> float:
