@@ -1,5 +1,7 @@
 """Run a command, and turn its errors and warnings into plain messages."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -20,6 +22,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a job
+    atexit.register(gc.freeze)  # collecting the libraries' objects one by one would only delay the exit
     warnings.showwarning = _show_warning
     try:
         app(prog_name="mpv")

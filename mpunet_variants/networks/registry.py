@@ -81,8 +81,8 @@ def network_settings(name: str, preset: str, plain: Network | None = None) -> Ne
     if preset not in ("fast", "paper"):
         raise unknown("preset", preset, ["fast", "paper"])
     plain = plain or Network()
-    # Vector instructions work on eight filters at a time.
-    fast = plain.model_dump() | {"width": 8 * max(1, round(plain.width * core.fast_share / 8))}
+    # Vector instructions work on eight filters at a time, and a stem packs several pixels into each position.
+    fast = plain.model_dump() | {"width": 8 * max(min(2, plain.stem), round(plain.width * core.fast_share / 8))}
     values: dict[str, Any] = (PAPER | core.paper if preset == "paper" else fast) | core.chain | {"core": name}
     if depths := core.chain.get("depths"):
         if values["stem"] > 1 and min(depths) > 1:  # the stem stands in for the top level

@@ -26,9 +26,11 @@ def busiest_slices(labels: LabelMap) -> list[int]:
     return [int(np.bincount(at).argmax()) if at.size else side // 2 for at, side in zip(voxels, shape, strict=True)]
 
 
-def overlay(image: Image | None, labels: LabelMap, classes: list[int], axis: int, index: int) -> np.ndarray:
-    """A stored slice across `axis`, in RGB; without an image, the labels lie on black."""
-    where = (slice(None),) * axis + (index,)
+def overlay(
+    image: Image | None, labels: LabelMap, classes: list[int], axis: int, index: int, step: int = 1
+) -> np.ndarray:
+    """Every `step`th pixel of a stored slice across `axis`, in RGB; without an image, the labels lie on black."""
+    where = tuple(index if along == axis else slice(None, None, step) for along in range(3))
     indices = labels.lookup(classes)[labels.indices[where]]
     indices[indices == IGNORED] = 0
     grey = np.zeros(indices.shape, np.float32)
@@ -49,7 +51,8 @@ def thumbnail(image: Image, labels: LabelMap) -> bytes:
     side = 3 * PANEL // len(panels)
     sheet = Pillow.new("RGB", (3 * PANEL, side))
     for number, (axis, drawn) in enumerate(panels):
-        rgb = np.rot90(overlay(image, labels, drawn, axis, indices[axis]))
+        step = max(1, int(np.delete(image.grid.shape, axis).min()) // side)
+        rgb = np.rot90(overlay(image, labels, drawn, axis, indices[axis], step))
         extent = np.delete(image.grid.extent_mm, axis)
         width, height = np.maximum(1, (side - 4) * extent / extent.max()).astype(int).tolist()
         panel = Pillow.fromarray((255 * rgb).astype(np.uint8)).resize((width, height), Pillow.Resampling.BOX)

@@ -34,7 +34,9 @@ def _input_shares(old: Settings, new: Settings, classes: dict[int, int]) -> np.n
     planes = np.eye(2 * after + 1)[np.clip(np.arange(-before, before + 1), -after, after) + after]
     kinds = [2 if s.planes.detail_radius and not s.planes.clahe else 1 for s in (old, new)]  # intensities and details
     shape = old.plane_channels // kinds[0], new.plane_channels // kinds[1]
-    channels = np.kron(np.eye(kinds[0], kinds[1]), np.eye(shape[0]) if shape[0] == shape[1] else np.full(shape, 1 / shape[1]))
+    channels = np.kron(
+        np.eye(kinds[0], kinds[1]), np.eye(shape[0]) if shape[0] == shape[1] else np.full(shape, 1 / shape[1])
+    )
     shares = np.zeros((old.input_channels, new.input_channels), np.float32)
     shares[: old.image_channels, : new.image_channels] = np.kron(planes, channels)
     for index, old_index in classes.items() if old.search.block_mm and new.search.block_mm else ():

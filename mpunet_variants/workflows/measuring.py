@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -22,6 +23,7 @@ from mpunet_variants.support.files import PathLike, as_paths, check_writable, di
 from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.support.tables import table_bytes
 from mpunet_variants.volumes.reading import open_scan, read_labels
+from mpunet_variants.volumes.volume import LabelMap
 from mpunet_variants.workflows.claims import Stamped, claim_folder
 from mpunet_variants.workflows.outputs import read_classes
 
@@ -137,20 +139,12 @@ class _Measurer:
             labels = read_labels(source)
         except MpvError as error:
             return str(error)
-        rows: dict[int, Row] = {}
-        plates, is_bone = {}, np.isin(labels.values, list(self.bone))
-        for index, box in enumerate(ndimage.find_objects(labels.indices), 1):
-            if not box or (value := int(labels.values[index])) == self.ignore:
-                continue
-            rows[value] = {"volume_mm3": np.count_nonzero(labels.indices[box] == index) * labels.grid.voxel_mm3}
-            if value in self.bone or (self.cartilage and value not in self.cartilage):
-                continue
-            part, grid = cut_out(labels.indices, box, labels.grid)
-            plate = Plate(part == index, grid)
-            if self.cartilage or plate.is_plate():
-                found, plates[value] = plate.measures(is_bone[part] if self.bone else None), plate
-                rows[value] |= {"area_mm2": found.area_mm2, "thickness_mm": found.thickness_mm, "volume_name": "VC"}
-                rows[value] |= {"area_name": "cAB" if found.on_bone else MID_SURFACE, "thickness_name": "ThCcAB"}
+        found = zip(count(1), labels.values[1:].tolist(), ndimage.find_objects(labels.indices))
+        parts = {value: (labels, index, box) for index, value, box in found if box and value != self.ignore}
+        results = dict(
+            zip(parts, threaded(lambda part: self._label(*part), parts.values(), min(cores(), 4)), strict=True)
+        )
+        plates = {value: plate for value, (_, plate) in results.items() if plate}
         if self.maps and plates:
             from mpunet_variants.reports.thickness import mesh_bytes, save_thickness_picture  # Deferred: slow.
 
@@ -158,7 +152,20 @@ class _Measurer:
                 write_bytes(self.maps / case / f"label_{value}.vtk", mesh_bytes(plate))
             with _DRAWING:
                 save_thickness_picture(self.maps / f"{case}.png", case, {self.name(v): p for v, p in plates.items()})
-        return rows
+        return {value: row for value, (row, _) in results.items()}
+
+    def _label(self, labels: LabelMap, index: int, box: tuple[slice, ...]) -> tuple[Row, Plate | None]:
+        value = labels.values[index]
+        row: Row = {"volume_mm3": np.count_nonzero(labels.indices[box] == index) * labels.grid.voxel_mm3}
+        if value in self.bone or (self.cartilage and value not in self.cartilage):
+            return row, None
+        part, grid = cut_out(labels.indices, box, labels.grid)
+        plate = Plate(part == index, grid)
+        if not (self.cartilage or plate.is_plate()):
+            return row, None
+        found = plate.measures(np.isin(labels.values, list(self.bone))[part] if self.bone else None)
+        row |= {"area_mm2": found.area_mm2, "thickness_mm": found.thickness_mm, "volume_name": "VC"}
+        return row | {"area_name": "cAB" if found.on_bone else MID_SURFACE, "thickness_name": "ThCcAB"}, plate
 
 
 def _rows(measured: dict[str, dict[int, Row]], measurer: _Measurer, classes: Iterable[int]) -> list[Row]:

@@ -4,6 +4,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from mpunet_variants.cohort.finding import by_name, with_channels_grouped
 from mpunet_variants.cohort.label_folders import scans_at
 from mpunet_variants.errors import MpvError, raise_all
@@ -15,13 +17,14 @@ from mpunet_variants.settings.config_file import validated
 from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import progress
 from mpunet_variants.support.files import digest_files, digest_text, write_bytes
-from mpunet_variants.support.machine import threaded
+from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.volumes.reading import blaming, open_scan, read_image
 from mpunet_variants.volumes.source import Source
 from mpunet_variants.volumes.volume import Image
 from mpunet_variants.volumes.writing import fractions_bytes, labels_bytes, output_suffix
 from mpunet_variants.workflows.outputs import Outputs, Record, probability_names, write_classes
 
+SMALL_VOXELS = 4e6
 Scans = dict[str, tuple[Path, ...]]
 
 
@@ -92,24 +95,20 @@ class Batch:
         return scans
 
     def run(self, scans: Scans) -> Tally:
-        request = self.request
         writing: Future[None] | None = None
+        loads, seen = threaded(self._load, scans.items(), 1), self.segmenter.manifest.seen
+        small = np.prod(np.divide(seen.extent_mm[1], seen.spacing_mm[0])) < SMALL_VOXELS
+        # One small scan leaves cores idle between its steps; two large ones would double the memory.
+        results = threaded(self._predict, loads, 2) if small and cores() > 1 else map(self._predict, loads)
         with ThreadPoolExecutor(1) as writer, progress("Predicting") as update:
-            for done, loaded in enumerate(threaded(self._load, scans.items(), 1), 1):
-                if isinstance(loaded, _Loaded):
-                    self.tally.notes += loaded.notes
-                    prediction = self.segmenter.predict(
-                        loaded.image,
-                        views=request.views,
-                        dense=request.dense,
-                        probabilities=request.probabilities,
-                        uncertainty=request.uncertainty,
-                    )
+            for done, result in enumerate(results, 1):
+                if isinstance(result, tuple):
+                    self.tally.notes += result[0].notes
                     if writing:
                         writing.result()  # a full disk ends the batch
-                    writing = writer.submit(self._write, loaded, prediction)
-                elif loaded:
-                    self.tally.failures.append(loaded)
+                    writing = writer.submit(self._write, *result)
+                elif result:
+                    self.tally.failures.append(result)
                 else:
                     self.tally.skipped += 1
                 update(done / len(scans), f"{done} of {len(scans)}")
@@ -117,6 +116,13 @@ class Batch:
                 writing.result()
                 write_classes(self.request.output, self.segmenter.settings.data)
         return self.tally
+
+    def _predict(self, scan: _Loaded | str | None) -> tuple[_Loaded, Prediction] | str | None:
+        if not isinstance(scan, _Loaded):
+            return scan
+        request = self.request
+        maps = {"probabilities": request.probabilities, "uncertainty": request.uncertainty}
+        return scan, self.segmenter.predict(scan.image, views=request.views, dense=request.dense, **maps)
 
     def _load(self, scan: tuple[str, tuple[Path, ...]]) -> _Loaded | str | None:
         """The scan, or why it cannot be predicted, or None if it already has been."""
