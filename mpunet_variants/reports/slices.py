@@ -21,7 +21,7 @@ LEGEND_CLASSES = 18
 def show_plane(axes: Axes, rgb: np.ndarray, grid: Grid, axis: int, title: str) -> None:
     """Draw a plane across `axis` true to scale, with superior or anterior up."""
     across, up = np.delete(grid.spacing, axis)
-    axes.imshow(np.rot90(rgb), aspect=up / across, interpolation="nearest")
+    axes.imshow(np.rot90(rgb), aspect=up / across)
     axes.set_title(title, fontsize=9)
     axes.set_axis_off()
 
