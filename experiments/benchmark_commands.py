@@ -23,6 +23,7 @@ parser.add_argument("--model", type=Path)
 args = parser.parse_args()
 console.quiet = True
 
+calls = []
 for count in args.counts:
     data, out = args.work / str(count) / "data", args.work / str(count) / "out"
     for part in ("images", "labels"):
@@ -44,8 +45,11 @@ for count in args.counts:
     for name, (inputs, options) in jobs.items():
         flags = [word for flag, (_, value) in options.items() for word in (flag, value)]
         timed(f"{count} cases, mpv {name}", [*MPV, name, *inputs, *flags])
+        calls.append((count, name.replace("-", "_"), inputs, dict(options.values())))
     shutil.rmtree(out)
-    for name, (inputs, options) in jobs.items():
-        call, began = getattr(mpv, name.replace("-", "_")), time.monotonic()
-        call(*inputs, **dict(options.values()))
-        print(f"{count} cases, mpv.{call.__name__}(): {time.monotonic() - began:.2f} s", flush=True)
+
+# Last, since a process's peak memory starts from its parent's.
+for count, name, inputs, options in calls:
+    call, began = getattr(mpv, name), time.monotonic()
+    call(*inputs, **options)
+    print(f"{count} cases, mpv.{name}(): {time.monotonic() - began:.2f} s", flush=True)

@@ -135,3 +135,9 @@ def test_a_real_knee_has_three_plates(real_data, tmp_path):
     table = mpv.measure(real_data / "knee_labels/9031930_00m.nii.gz", tmp_path / "m.csv").dropna(subset="area_mm2")
     assert table["label"].tolist() == [2, 4, 6]
     assert table["thickness_mm"].between(1.3, 3.5).all()
+
+
+def test_a_real_hippocampus_is_no_plate(real_data, tmp_path):
+    table = mpv.measure(sorted(real_data.glob("hippocampus/labels/*"))[:10], tmp_path / "m.csv")
+    assert table["volume_mm3"].min() > 500
+    assert table["thickness_mm"].isna().all()

@@ -22,7 +22,7 @@ from test_cohort import rename
 from test_reading import ORDERS
 
 pytestmark = pytest.mark.xdist_group("study")
-STUDY = {"folds": 3, "models": ["unet", "unet2plus"], "views": [2], "steps": 70}
+STUDY = {"folds": 3, "models": ["unet", "unet2plus"], "views": [2], "steps": 110}
 HOSTILE = "=<img src=x onerror=alert(1)>&_$"
 
 

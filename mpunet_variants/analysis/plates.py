@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from mpunet_variants.volumes.grid import Grid
 
 THICKEST_MM = 7  # of what passes for a plate unasked; bones are thicker
-LEAST_ASPECT = 12  # area over squared thickness
+LEAST_ASPECT = 24  # area over squared thickness: a hippocampus has up to 23
 LEAST_FACING = 0.7  # share of the surface that faces along the normal: a rod has 0.64
 MOST_DEPTH = 1.35  # mean depth along the normal, over volume per area: a ball has 3
 BONE_REACH_MM = 3  # label maps often leave the dark cortex between bone and cartilage blank

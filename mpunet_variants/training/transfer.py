@@ -86,7 +86,8 @@ def match_polarity(network: Any, settings: Settings, loss: Callable[[], float]) 
     What is bright in one MRI sequence is dark in another, and learning that anew would wear away the rest.
     """
     readers = [layer for layer in network.layers if _reads_pixels(layer, network)]
-    inputs, inverted, lowest = np.arange(settings.input_channels), [], loss()
+    inputs, lowest = np.arange(settings.input_channels), loss()
+    inverted: list[int] = []
 
     def negate(channel: int) -> None:
         own = (inputs < settings.image_channels) & (inputs % settings.data.channels == channel)
