@@ -141,3 +141,8 @@ def test_a_real_hippocampus_is_no_plate(real_data, tmp_path):
     table = mpv.measure(sorted(real_data.glob("hippocampus/labels/*"))[:10], tmp_path / "m.csv")
     assert table["volume_mm3"].min() > 500
     assert table["thickness_mm"].isna().all()
+
+
+def test_a_stubby_plate_of_even_thickness_is_one(tmp_path):
+    labels, affine, *_ = curved_plate(2, "ball", 4, half_width=8)
+    assert measured(tmp_path, labels, affine)["thickness_mm"][CARTILAGE] == pytest.approx(4, rel=0.1)

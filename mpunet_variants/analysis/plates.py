@@ -14,9 +14,10 @@ from scipy.spatial import KDTree
 from mpunet_variants.volumes.grid import Grid
 
 THICKEST_MM = 7  # of what passes for a plate unasked; bones are thicker
-LEAST_ASPECT = 24  # area over squared thickness: a hippocampus has up to 23
+LEAST_ASPECT, STUBBY_ASPECT = 12, 48  # area over squared thickness; a hippocampus lies between them
 LEAST_FACING = 0.7  # share of the surface that faces along the normal: a rod has 0.64
 MOST_DEPTH = 1.35  # mean depth along the normal, over volume per area: a ball has 3
+MOST_STUBBY_DEPTH = 1.03  # only an even thickness makes a stubby shape a plate
 BONE_REACH_MM = 3  # label maps often leave the dark cortex between bone and cartilage blank
 LEAST_COVERED = 0.25  # share of a plate that must lie on bone for that to be its bone
 RIM_FACING = (0.45, 0.75)  # cosines between which a face turns from rim to side; the corner is at 0.71
@@ -172,8 +173,9 @@ class Plate:
             return False
         thickness = self.volume_mm3 / self.mid_area_mm2
         facing = np.average(self._facing, weights=self._surface[1] + 1e-12)
-        flat = facing > LEAST_FACING and self._depth_ratio < MOST_DEPTH
-        return bool(flat and thickness < THICKEST_MM and self.mid_area_mm2 > LEAST_ASPECT * thickness**2)
+        aspect = self.mid_area_mm2 / thickness**2
+        even = self._depth_ratio < (MOST_DEPTH if aspect > STUBBY_ASPECT else MOST_STUBBY_DEPTH)
+        return bool(even and facing > LEAST_FACING and thickness < THICKEST_MM and aspect > LEAST_ASPECT)
 
     def measures(self, bone: np.ndarray | None = None) -> Measures:
         """`bone` is a mask on the same grid."""
