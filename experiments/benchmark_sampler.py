@@ -32,7 +32,7 @@ def ours():
     for matrix in matrices:
         displacement = draw_displacement((SIDE, SIDE), 300, 25, rng)
         sample_image(image, matrix, (1, SIDE, SIDE), displacement)
-        sample_classes(labels.indices, lookup, matrix, (SIDE, SIDE, len(lookup)), displacement, linear=False)
+        sample_classes(labels.indices, lookup, matrix, (SIDE, SIDE, len(labels.values)), displacement, linear=False)
 
 
 def peers():

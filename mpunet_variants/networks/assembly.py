@@ -19,7 +19,7 @@ def assemble(settings: Network, channels: int, classes: int) -> Any:
         x = conv(x, width_at(settings, 0), settings, 2 * settings.stem - settings.stem % 2, stride=settings.stem)
     heads = []
     for index, features in enumerate(core_body(settings.core)(x, settings)):
-        if settings.sigmoid_head and classes == 2 and settings.stem == 1:
+        if settings.has_sigmoid_head(classes):
             pair = layers.Conv2D(
                 2, 3, 1, "same", activation="relu", kernel_initializer="he_normal", name=f"{HEAD}_pair_{index}"
             )(features)

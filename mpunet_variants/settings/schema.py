@@ -98,6 +98,10 @@ class Network(Section):
         """The sides of the network's input are multiples of this."""
         return self.stem << max([self.levels - 1, *self.depths])
 
+    def has_sigmoid_head(self, classes: int) -> bool:
+        """`classes` includes the background."""
+        return self.sigmoid_head and classes == 2 and self.stem == 1
+
 
 class Planes(Section):
     views: list[tuple[float, float, float]] = Field(

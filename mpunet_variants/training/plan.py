@@ -95,18 +95,15 @@ def _pictures(
     # Of a band with this area and outline, in pixels. Pixel edges overstate a length by 4 / pi.
     width = 8 / np.pi * sum(sum(scan.counts) for scan in scans) / max(1, sum(scan.outline for scan in scans))
     stem = 1 if width < THIN_PIXELS else 2 if width < WIDE_PIXELS else 4
-    upright = width >= WIDE_PIXELS or has_sided_class(scans, list(data.classes))
+    sided = has_sided_class(scans, list(data.classes))
+    upright = width >= WIDE_PIXELS or sided
     pixels = np.median([scan.grid.size for scan in scans])
     planes |= {"crop": {1: 64, 2: 96, 4: 192}[stem], "passes": 1 if upright else 4 if pixels < FEW_PIXELS else 2}
     planes |= {"detail_radius": None if stem == 4 else int(DETAIL_WIDTHS * max(width, 3))}
     return {
         "planes": planes,
         "network": Network(stem=stem, width=32, levels=5) if stem == 4 else Network(stem=stem),
-        "augmentation": {
-            "quarter_turns": not upright,
-            "mirror": not has_sided_class(scans, list(data.classes)),
-            "intensity": 0.3,
-        },
+        "augmentation": {"quarter_turns": not upright, "mirror": not sided, "intensity": 0.3},
         "training": {"minutes": 20, "batch_size": 4 if stem == 2 else 6},
     }
 

@@ -58,7 +58,7 @@ def transfer(network: Any, new: Settings, weights: list[np.ndarray], old: Settin
         if [value.shape for value in values] == [tuple(weight.shape) for weight in ours.weights]:
             ours.set_weights(values)
             reused += ours.count_params()
-    sigmoids = [s.network.sigmoid_head and s.data.class_count == 2 and s.network.stem == 1 for s in (old, new)]
+    sigmoids = [s.network.has_sigmoid_head(s.data.class_count) for s in (old, new)]
     if any(sigmoids) and not (all(sigmoids) and 1 in classes):
         classes, heads = {}, []
     for theirs, ours in zip(old_heads, heads, strict=False):
