@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpunet_variants.errors import raise_all
+from mpunet_variants.support.files import relative
 from mpunet_variants.support.tables import normal_text, read_table, write_table
 from mpunet_variants.volumes.reading import split_name
 
@@ -20,10 +21,11 @@ COLUMNS = ("case", "subject", "role", "image", "labels")
 class Case:
     name: str
     image: tuple[Path, ...]  # a file or DICOM folder, or one for each channel
-    labels: Path
+    labels: tuple[Path, ...]  # a label map, or one mask for each structure
     subject: str = ""  # empty until known
     role: str = ""
     mask: Path | None = None  # of the field of view
+    subject_from: str = ""  # the evidence for the subject, in words that a report can quote
 
 
 def located(cell: str, folder: Path) -> tuple[Path, ...]:
@@ -38,13 +40,6 @@ def path_cell(files: Iterable[Path], folder: Path) -> str:
     return CHANNEL_SEPARATOR.join(relative(file, folder) for file in files)
 
 
-def relative(file: Path, folder: Path) -> str:
-    """A path for a table in `folder`: relative, so that the table and the file can move together."""
-    # Not through the file's own link: data managers keep contents under names that say nothing.
-    file, folder = file.parent.resolve() / file.name, folder.resolve()
-    return Path(os.path.relpath(file, folder) if file.drive == folder.drive else file).as_posix()
-
-
 def read_cases(path: Path, required: Iterable[str] = COLUMNS) -> list[Case]:
     """Read a table of cases. Relative paths start at the table's folder."""
     cases, problems = [], []
@@ -52,8 +47,8 @@ def read_cases(path: Path, required: Iterable[str] = COLUMNS) -> list[Case]:
         if empty := [column for column in required if not row[column]]:
             problems.append(f"{path}: the row '{next(filter(None, row.values()))}' has no {empty[0]}. Fill it in.")
             continue
-        labels, word = located(row["labels"], path.parent)[0], row.get("role", "").lower()
-        name = normal_text(row.get("case") or split_name(labels.name)[0])
+        labels, word = located(row["labels"], path.parent), row.get("role", "").lower()
+        name = normal_text(row.get("case") or split_name(labels[0].name)[0])
         if word and word not in ROLE_OF_WORD:
             problems.append(f"{path}: {name} has the role '{word}'. Use one of {', '.join(ROLES)}.")
         if "/" in name or "\\" in name:
@@ -74,7 +69,7 @@ def write_cases(path: Path, cases: Iterable[Case]) -> None:
             case.subject,
             case.role,
             path_cell(case.image, path.parent),
-            relative(case.labels, path.parent),
+            path_cell(case.labels, path.parent),
         )
         return dict(zip(COLUMNS, cells, strict=True)) | (
             {"mask": relative(case.mask, path.parent)} if case.mask else {}

@@ -50,7 +50,7 @@ def find_dataset(data: Path) -> Dataset:
         )
     if description := child(data, "dataset.json"):
         describe_from_json(dataset, description)
-    by_name(((case.name, case.labels) for case in dataset.cases), dataset.problems)
+    by_name(((case.name, case.labels[0]) for case in dataset.cases), dataset.problems)
     if not dataset.cases and not dataset.problems:
         dataset.problems.append(f"{data} holds no scans in a known format. Add some, as NIfTI for instance.")
     return dataset
@@ -80,7 +80,7 @@ def _add_pairs(dataset: Dataset, root: Path, images_name: str, labels_name: str,
         if masks and name not in mask_of:
             dataset.problems.append(f"{paths[0]} has no mask of the same name in {masks_folder}. Add one.")
         mask = masks.get(mask_of.get(name, ""))
-        dataset.cases.append(Case(name, paths, labels.pop(labels_of[name]), role=role, mask=mask))
+        dataset.cases.append(Case(name, paths, (labels.pop(labels_of[name]),), role=role, mask=mask))
     dataset.problems += [
         f"{path} has no image of the same name in {images_folder}. Add or remove it." for path in labels.values()
     ]

@@ -54,14 +54,16 @@ def side_in(name: str) -> str:
     return "" if not sides else "left" if sides[0][0] == "l" or sides[0] == "os" else "right"
 
 
-def with_subjects(cases: list[Case], table: Path | None = None, pattern: str | None = None) -> list[Case]:
+def with_subjects(
+    cases: list[Case], table: Path | None = None, pattern: str | None = None, *, independent: bool = False
+) -> list[Case]:
     """Give each case its subject: from the table, else the pattern, else the case's own, else its name."""
     if table:
         subjects = _from_table(table, cases)
     elif pattern:
         subjects = _from_pattern(pattern, cases)
     else:
-        guesses = guess_subjects([case.name for case in cases])
+        guesses = [case.name for case in cases] if independent else guess_subjects([case.name for case in cases])
         subjects = [case.subject or guess for case, guess in zip(cases, guesses, strict=True)]
     spelling: dict[str, str] = {}
     subjects = [spelling.setdefault(subject.casefold(), subject) for subject in subjects]

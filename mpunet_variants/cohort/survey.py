@@ -36,7 +36,7 @@ class Pair:
     @classmethod
     def open(cls, case: Case, orientation: str | None) -> "Pair":
         sources, problems = [], []
-        for paths in (case.image, (case.labels,), *([(case.mask,)] if case.mask else [])):
+        for paths in (case.image, case.labels, *([(case.mask,)] if case.mask else [])):
             try:
                 sources.append(open_scan(paths, orientation))
             except MpvError as error:
@@ -85,7 +85,7 @@ def survey(
         try:
             if not store:
                 return pair.read()[0]
-            with blaming(pair.case.labels):
+            with blaming(pair.case.labels[0]):
                 files = tuple(digest_files(source.files) for source in (pair.image, pair.labels, pair.mask) if source)
             key = digest_text(files, reading.orientation)
             return store.summary(key) or pair.read(key)
@@ -149,7 +149,7 @@ def _label_problems(
 ) -> list[str]:
     values = {name: set(summary.values) - {ignore} for name, summary in summaries.items()}
     problems = [
-        f"{pair.case.labels} has the label {low}, but classes run from 1 to {2**31 - 1}. "
+        f"{pair.case.labels[0]} has the label {low}, but classes run from 1 to {2**31 - 1}. "
         f"If it marks unlabelled voxels, use --set ignore_label={low}."
         for pair in pairs
         if (low := next((value for value in values.get(pair.case.name, ()) if not 0 < value < 2**31), None))
@@ -157,9 +157,9 @@ def _label_problems(
     count = len(set().union(*values.values()))
     if count > MAX_CLASSES:
         problems.append(
-            f"The labels in {pairs[0].case.labels.parent} have {count} values, "
+            f"The labels in {pairs[0].case.labels[0].parent} have {count} values, "
             f"above the limit of {MAX_CLASSES} classes. Merge some."
         )
     if complete and not count:
-        problems.append(f"The labels in {pairs[0].case.labels.parent} are all background. Label some structures.")
+        problems.append(f"The labels in {pairs[0].case.labels[0].parent} are all background. Label some structures.")
     return problems

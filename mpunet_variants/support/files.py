@@ -17,6 +17,13 @@ def as_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
 
 
+def relative(file: Path, folder: Path) -> str:
+    """A path for a table in `folder`: relative, so that the table and the file can move together."""
+    # Not through the file's own link: data managers keep contents under names that say nothing.
+    file, folder = file.parent.resolve() / file.name, folder.resolve()
+    return Path(os.path.relpath(file, folder) if file.drive == folder.drive else file).as_posix()
+
+
 @contextmanager
 def _writing(path: Path) -> Iterator[None]:
     try:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mpunet_variants.errors import MpvError
+from mpunet_variants.support.console import listed
 from mpunet_variants.volumes.nibabel_formats import open_nibabel
 from mpunet_variants.volumes.pictures import open_picture
 from mpunet_variants.volumes.source import Source, grid_from_spacing
@@ -72,6 +73,21 @@ def open_scan(paths: Path | Sequence[Path], orientation: str | None = None) -> S
     files = tuple(file for source in sources for file in source.files)
     with blaming(paths[0]):
         return replace(first, files=files, channels=sum(source.channels for source in sources), load=load)
+
+
+def open_labels(paths: Path | Sequence[Path], orientation: str | None = None) -> Source:
+    """Read the header of a label map. Use this, not `open_scan`, for whatever goes to `read_labels`."""
+    return open_scan(paths, orientation)
+
+
+def header_problems(sources: Sequence[Source]) -> list[str]:
+    """What is plainly wrong with the geometry of scans that are used together."""
+    if len({source.oriented for source in sources}) < 2:
+        return []
+    return [
+        f"{listed((source_path(source) for source in sources if not source.oriented), 50)}: no orientation in the "
+        "header (neither qform nor sform), while other files have one. Correct the headers, or state the orientation."
+    ]
 
 
 def _open_one(path: Path, orientation: str | None) -> Source:

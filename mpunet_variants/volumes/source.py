@@ -1,7 +1,7 @@
 """The one interface to every file format: a header now, voxels on request."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ class Source:
     load: Callable[[], np.ndarray]  # the stored voxels, (x, y, z, channels)
     nifti_header: Any = None
     notes: tuple[str, ...] = ()
+    label_names: dict[int, str] = field(default_factory=dict)  # where the file itself names its labels
     load_picture_labels: Callable[[], np.ndarray] | None = None  # a palette is read otherwise as labels
 
     @property

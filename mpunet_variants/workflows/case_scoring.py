@@ -46,7 +46,7 @@ class Scorer:
     def _scored(self, case: Case) -> Scored:
         if case.name not in self.guesses or (self.masked and not case.mask):
             kind = "mask" if case.name in self.guesses else "prediction"
-            raise MpvError(f"{case.labels} has no {kind} of the same name. Add it, or remove the reference.")
+            raise MpvError(f"{case.labels[0]} has no {kind} of the same name. Add it, or remove the reference.")
         path, ignore = self.guesses[case.name], self.reading.ignore_label
         reference, *others = (open_scan(p, self.reading.orientation) for p in (case.labels, path, case.mask) if p)
         for other in others:

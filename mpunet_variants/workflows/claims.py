@@ -5,9 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpunet_variants.cohort.cases import relative
 from mpunet_variants.errors import MpvError
-from mpunet_variants.support.files import digest_text, write_bytes
+from mpunet_variants.support.files import digest_text, relative, write_bytes
 
 RECORDS = ".mpv"
 REPORT_TABLES = ("scores", "files", "trainings", "curves", "pooled", "roc")

@@ -155,7 +155,7 @@ def _collected(name: str, tasks: dict[Key, Fold], done: dict[Key, FoldResult]) -
             rows["files"] += [
                 run
                 | reading
-                | {"case": c.name, "prediction": (task.prediction(c),), "labels": (c.labels,), "image": c.image}
+                | {"case": c.name, "prediction": (task.prediction(c),), "labels": c.labels, "image": c.image}
                 for c in task.tests
             ]
             rows["trainings"].append(run | result.training)

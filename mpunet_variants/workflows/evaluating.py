@@ -64,7 +64,7 @@ def evaluate(
         say(f"Only what lies inside the masks of {masks} counts.")
 
     known = list(made.classes) if made else []
-    white = [] if is_white({ignore_label or 0}) else known or _white([*(c.labels for c in cases), *guesses.values()])
+    white = [] if is_white({ignore_label or 0}) else known or _white([*(c.labels[0] for c in cases), *guesses.values()])
     scorer = Scorer(guesses, bool(masks), known, white, reading, tolerance_mm)
     scored, problems = {}, []
     pooled: dict[int, Counts] = {}
@@ -106,7 +106,9 @@ def _matched(
     if unmatched := sorted(guesses.keys() - named.keys()):
         warn(f"These predictions have no reference, and are not scored: {listed(unmatched)}.")
     cases = [
-        Case(name, images[truth][1] if truth in images else (), truths[truth], mask=insides.get(mask_of.get(name, "")))
+        Case(
+            name, images[truth][1] if truth in images else (), (truths[truth],), mask=insides.get(mask_of.get(name, ""))
+        )
         for truth, name in names.items()
     ]
     return cases, {names[truth]: guesses[guess] for guess, truth in named.items()}
@@ -148,7 +150,7 @@ def _results(
             for row in with_undefined(rows, classes)
         ],
         "files": [
-            run | {"case": c.name, "prediction": (scorer.guesses[c.name],), "labels": (c.labels,), "image": c.image}
+            run | {"case": c.name, "prediction": (scorer.guesses[c.name],), "labels": c.labels, "image": c.image}
             for c in scored
         ],
         "pooled": [head | counts.scores() for head, counts in counted],

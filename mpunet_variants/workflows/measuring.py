@@ -13,13 +13,12 @@ from scipy import ndimage
 
 from mpunet_variants.analysis.change import CHANGE_COLUMNS, changes, read_visits
 from mpunet_variants.analysis.plates import Plate, cut_out
-from mpunet_variants.cohort.cases import relative
 from mpunet_variants.cohort.finding import by_name
 from mpunet_variants.cohort.label_folders import Surroundings, scans_at
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.settings.schema import unnamed
 from mpunet_variants.support.console import listed, progress, say, say_table, warn
-from mpunet_variants.support.files import PathLike, as_paths, check_writable, digest_text, write_bytes
+from mpunet_variants.support.files import PathLike, as_paths, check_writable, digest_text, relative, write_bytes
 from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.support.tables import table_bytes
 from mpunet_variants.volumes.reading import open_scan, read_labels

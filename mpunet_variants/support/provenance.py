@@ -1,0 +1,117 @@
+"""The one record of what mpv wrote. Nothing else, and nothing that has changed since, is replaced or deleted."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from mpunet_variants.errors import MpvError
+from mpunet_variants.support.console import say
+from mpunet_variants.support.files import check_writable, digest_text, relative, write_bytes
+
+RECORDS = ".mpv"
+STAMP = ".stamp"
+
+
+def purpose_of(command: str, inputs: Iterable[Path], folder: Path) -> str:
+    """What tells one piece of work in `folder` from another. It survives moving the folder with its inputs."""
+    return digest_text(command, [relative(path, folder) for path in inputs])
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    """A folder that mpv writes into. Names are relative to it, and may lead into subfolders.
+
+    Each written file has a stamp under `.mpv/`, with the SHA-256 of its content and the `purpose` that it served.
+    """
+
+    path: Path
+    purpose: str = ""
+
+    def claim(self, names: Iterable[str], *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
+        """Before any work, refuse names that hold other work. `inputs` are refused even with `overwrite`."""
+        taken = [name for name in names if (self.path / name).exists()]
+        protected = {path.resolve() for path in inputs} if taken else set()
+        for name in taken:
+            target = self.path / name
+            if target.resolve() in protected:
+                raise MpvError(f"{target} is an input, and is never overwritten. Choose another name with -o.")
+            if not overwrite and not self._is_this_work(name):
+                edited = self._stamp(name).exists() and not self.wrote(name)
+                origin = "has been edited since mpv wrote it" if edited else "exists, from other work"
+                kept = "" if self.wrote(name) else f", which keeps it as {self._free_name(name).name}"
+                raise MpvError(f"{target} {origin}. Choose another output, or add --overwrite{kept}.")
+        check_writable(self.path)
+
+    def write(self, name: str, content: bytes, *, durable: bool = True) -> Path:
+        """Write a file whole. Whatever is in its place and is not mpv's own is first moved aside."""
+        target, digest = self.path / name, hashlib.sha256(content).hexdigest()
+        replaced = self.digest(name)
+        if target.exists() and replaced != digest and not self.wrote(name):
+            self.set_aside(name)
+        # The stamp goes first and still vouches for the file that is replaced, in case of a kill between the two.
+        kept = [token for token in self._tokens(name) if replaced and token.startswith(replaced)]
+        self._write_stamp(name, [f"{digest}:{self.purpose}", *kept[:1]], durable=durable)
+        write_bytes(target, content, durable=durable)
+        return target
+
+    def remove(self, name: str) -> None:
+        """Delete a file that would pass for part of new work. If edited, it is moved aside; a stranger is left."""
+        if self.wrote(name):
+            (self.path / name).unlink()
+        elif self._stamp(name).exists() and (self.path / name).exists():
+            self.set_aside(name)
+        self._stamp(name).unlink(missing_ok=True)
+
+    def set_aside(self, name: str) -> None:
+        kept = self._free_name(name)
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).rename(kept)
+        say(f"{self.path / name} is not as mpv wrote it, so it is kept as {kept}.")
+
+    def adopt(self, name: str, digests: Iterable[str]) -> None:
+        """Record that mpv wrote a file with one of these SHA-256 digests, as another record has shown."""
+        self._write_stamp(name, [f"{digest}:{self.purpose}" for digest in digests], durable=False)
+
+    def wrote(self, name: str) -> bool:
+        """Whether the file is there, as mpv wrote it."""
+        recorded = {token.partition(":")[0] for token in self._tokens(name)}
+        return bool(recorded) and self.digest(name) in recorded
+
+    def names(self, subfolder: str = "") -> list[str]:
+        """Every name on record, whether or not its file is still as it was written."""
+        root = self.path / RECORDS
+        return sorted(p.relative_to(root).as_posix().removesuffix(STAMP) for p in (root / subfolder).rglob(f"*{STAMP}"))
+
+    def digest(self, name: str) -> str | None:
+        if not (self.path / name).is_file():
+            return None
+        with (self.path / name).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def _is_this_work(self, name: str) -> bool:
+        if f"{self.digest(name)}:{self.purpose}" in self._tokens(name):
+            return True
+        if self._stamp(name).exists():  # format 1 stamped a table with one digest of its purpose and content
+            content = (self.path / name).read_bytes() if (self.path / name).is_file() else b""
+            return hashlib.sha256(self.purpose.encode() + content).hexdigest() in self._tokens(name)
+        # Format 1 marked a whole folder. Edits cannot be told there, so `write` moves aside whatever differs.
+        markers = (self.path / RECORDS / marker for marker in ("report", "measure"))
+        return any(marker.is_file() and marker.read_text() == self.purpose for marker in markers)
+
+    def _stamp(self, name: str) -> Path:
+        return self.path / RECORDS / f"{name}{STAMP}"
+
+    def _tokens(self, name: str) -> list[str]:
+        stamp = self._stamp(name)
+        return stamp.read_text(errors="replace").split() if stamp.is_file() else []
+
+    def _write_stamp(self, name: str, tokens: list[str], *, durable: bool) -> None:
+        write_bytes(self._stamp(name), " ".join(tokens).encode(), durable=durable)
+
+    def _free_name(self, name: str) -> Path:
+        target = self.path / name
+        suffix = "".join(target.suffixes[-2:]) if name.endswith((".nii.gz", ".seg.nrrd")) else target.suffix
+        stem = target.name.removesuffix(suffix)
+        return next(path for n in count(1) if not (path := target.with_name(f"{stem}_yours{n}{suffix}")).exists())
