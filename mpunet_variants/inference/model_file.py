@@ -15,12 +15,13 @@ from pydantic import model_validator
 from mpunet_variants import __version__
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
+from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.inference.search import Scout
 from mpunet_variants.inference.seen import Seen
 from mpunet_variants.settings.schema import Section, Settings
 from mpunet_variants.support.files import PathLike, atomic
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 MODEL_NAME = "model.mpv"
 MANIFEST, NETWORK, WEIGHTS = "manifest.json", "network.onnx", "weights.npz"
 SCOUT, SCOUT_WEIGHTS = "scout.onnx", "scout_weights.npz"
@@ -70,12 +71,15 @@ class Manifest(Section):
     seen: Seen
     validation: Validation
     effort: Effort
+    postprocessing: Postprocessing | None = None
 
     @model_validator(mode="after")
-    def _fusions_fit(self) -> Self:
+    def _parts_fit(self) -> Self:
         classes, views = self.settings.data.class_count, len(self.settings.planes.views)
         if [(len(f.weights), len(f.bias)) for f in self.fusions] != [(k + 1, classes) for k in range(views)]:
             raise ValueError("the fusions do not match the views and classes")
+        if self.postprocessing and len(self.postprocessing.rules) != classes - 1:
+            raise ValueError("the rules for islands do not match the classes")
         return self
 
 

@@ -12,11 +12,12 @@ from pydantic import BaseModel
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
 from mpunet_variants.inference.model_file import Origin, Validation
+from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.inference.search import Margins
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.files import atomic
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 Arrays = dict[str, list[np.ndarray]]
 
 
@@ -54,6 +55,7 @@ class State(BaseModel):
     validation_seconds: float = 0
     validation: Validation | None = None
     fusions: list[Fusion] = []
+    postprocessing: Postprocessing | None = None  # as learnt; after validation, the rules that lost nothing
 
 
 def save_checkpoint(path: Path, state: State, arrays: Arrays) -> None:
@@ -71,7 +73,7 @@ def load_checkpoint(path: Path) -> tuple[State, Arrays]:
             if version <= CHECKPOINT_FORMAT:
                 for name in (name for name in stored.files if name != "state"):
                     arrays[name.rpartition(".")[0]].append(stored[name])
-                return State.model_validate(values), dict(arrays)
+                return State.model_validate(values | {"format": CHECKPOINT_FORMAT}), dict(arrays)
     except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
         raise MpvError(f"{path} is damaged. Start again with `mpv train --restart`.") from error
     raise MpvError(f"{path} has the newer format {version}. Upgrade mpunet-variants, or train with --restart.")
