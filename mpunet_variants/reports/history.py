@@ -1,14 +1,12 @@
 """The learning curves of one training."""
 
-from pathlib import Path
-
 import numpy as np
 from matplotlib.figure import Figure
 
-from mpunet_variants.reports.figures import save_figure
+from mpunet_variants.reports.figures import figure_bytes
 
 
-def save_history_plot(path: Path, history: list[dict[str, float | None]]) -> None:
+def history_plot(history: list[dict[str, float | None]]) -> bytes:
     figure = Figure((9, 3.2))
     figure.subplots_adjust(0.08, 0.16, 0.98, 0.9, 0.22)
     steps = [row["step"] for row in history]
@@ -17,4 +15,4 @@ def save_history_plot(path: Path, history: list[dict[str, float | None]]) -> Non
         axes.plot(steps, np.array([row[column] for row in history], float), marker=".")
         axes.set(title=title, xlabel="step")
         axes.grid(alpha=0.3)
-    save_figure(path, figure)
+    return figure_bytes(figure)

@@ -18,11 +18,26 @@ class Quality(BaseModel):
     flags: list[str]
     unit: str  # of `volumes`
     volumes: dict[str, float]  # by class name
+    corrected: bool = False  # by hand, since it was predicted
+
+    def renamed(self, names: list[str]) -> "Quality":
+        """With the classes' present names."""
+        if len(names) != len(self.volumes) or names == list(self.volumes):
+            return self
+        patterns = ("empty: {}", "unlike training: {} volume")
+        pairs = zip(self.volumes, names, strict=True)
+        new_flag = {pattern.format(old): pattern.format(new) for old, new in pairs for pattern in patterns}
+        volumes = dict(zip(names, self.volumes.values(), strict=True))
+        return self.model_copy(update={"volumes": volumes, "flags": [new_flag.get(flag, flag) for flag in self.flags]})
 
     @property
     def rank(self) -> tuple[float, bool, float]:
         """Lower is worse. Without agreement, an empty class comes first, however sure the network is of it."""
-        return 1 if self.agreement is None else self.agreement, all(self.volumes.values()), -self.entropy
+        return (
+            1 + self.corrected if self.agreement is None else self.agreement,
+            all(self.volumes.values()),
+            -self.entropy,
+        )
 
 
 def thumbnail_name(case: str) -> str:
@@ -34,6 +49,7 @@ def quality_files(scans: Mapping[str, Quality], classes: Mapping[int, str]) -> d
     rows: list[dict[str, Any]] = [
         {"case": case, "agreement": scan.agreement, "entropy": scan.entropy, "flags": "; ".join(scan.flags)}
         | {f"{scan.unit}_{name.replace(' ', '_')}": volume for name, volume in scan.volumes.items()}
+        | ({"entropy": None, "corrected": "yes"} if scan.corrected else {"corrected": "no"})
         for case, scan in ranked
     ]
     colours = ["#" + bytes(round(255 * part) for part in colour).hex() for colour in class_colours(len(classes))]

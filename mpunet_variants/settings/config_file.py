@@ -10,7 +10,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from mpunet_variants.errors import MpvError, raise_all, unknown
 from mpunet_variants.settings.schema import PROJECT_FORMAT, Section, Settings
-from mpunet_variants.support.files import read_text, write_bytes
+from mpunet_variants.support.files import read_text
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -116,9 +116,9 @@ def read_settings(path: Path) -> Settings:
     return overridden({}, flat, str(path))
 
 
-def write_settings(path: Path, settings: Settings) -> None:
+def settings_bytes(settings: Settings) -> bytes:
     lines = ["# Settings of this project. Edit them before `mpv train`; after it, train again with --restart.", ""]
-    write_bytes(path, "\n".join([*lines, *_commented(settings, ""), ""]).encode())
+    return "\n".join([*lines, *_commented(settings, ""), ""]).encode()
 
 
 def _commented(section: BaseModel, indent: str) -> Iterable[str]:

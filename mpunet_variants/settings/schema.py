@@ -192,6 +192,10 @@ class Training(Section):
         0.15, ge=0, le=0.5, description="Share of the budget, after the fusion is fitted, that adds validation scans."
     )
 
+    remove_islands: bool = Field(
+        False, description="Predictions lose pieces unlike any in the training labels, where validation shows no loss."
+    )
+
     @model_validator(mode="after")
     def _can_end(self) -> Self:
         if self.minutes is None and self.schedule == "linear":
@@ -208,7 +212,9 @@ class Search(Section):
 
 class Settings(Section):
     format: int = Field(PROJECT_FORMAT, description="Version of the project's files.")
-    preset: Preset = Field("fast", description="The preset that these values came from; editing it changes nothing.")
+    preset: Preset = Field(
+        "fast", description="The preset that these values came from; only `mpv init-project` changes it."
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the weights and every random draw.")
     data: Data
     network: Network = Network()

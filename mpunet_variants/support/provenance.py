@@ -28,6 +28,7 @@ class OutputFolder:
 
     path: Path
     purpose: str = ""
+    aside: str = ""  # a subfolder for what is moved aside; without one, it stays here under another name
 
     def claim(self, names: Iterable[str], *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
         """Before any work, refuse names that hold other work. `inputs` are refused even with `overwrite`."""
@@ -37,10 +38,10 @@ class OutputFolder:
             target = self.path / name
             if target.resolve() in protected:
                 raise MpvError(f"{target} is an input, and is never overwritten. Choose another name with -o.")
-            if not overwrite and not self._is_this_work(name):
+            if not overwrite and not self.is_this_work(name):
                 edited = self._stamp(name).exists() and not self.wrote(name)
                 origin = "has been edited since mpv wrote it" if edited else "exists, from other work"
-                kept = "" if self.wrote(name) else f", which keeps it as {self._free_name(name).name}"
+                kept = "" if self.wrote(name) else f", which keeps it as {self._free_name(name)}"
                 raise MpvError(f"{target} {origin}. Choose another output, or add --overwrite{kept}.")
         check_writable(self.path)
 
@@ -51,8 +52,8 @@ class OutputFolder:
         if target.exists() and replaced != digest and not self.wrote(name):
             self.set_aside(name)
         # The stamp goes first and still vouches for the file that is replaced, in case of a kill between the two.
-        kept = [token for token in self._tokens(name) if replaced and token.startswith(replaced)]
-        self._write_stamp(name, [f"{digest}:{self.purpose}", *kept[:1]], durable=durable)
+        kept = [token for token in self._tokens(name) if replaced and replaced != digest and token.startswith(replaced)]
+        self._write_stamp(name, [f"{digest}:{self.purpose}", *kept[:1]])
         write_bytes(target, content, durable=durable)
         return target
 
@@ -72,7 +73,7 @@ class OutputFolder:
 
     def adopt(self, name: str, digests: Iterable[str]) -> None:
         """Record that mpv wrote a file with one of these SHA-256 digests, as another record has shown."""
-        self._write_stamp(name, [f"{digest}:{self.purpose}" for digest in digests], durable=False)
+        self._write_stamp(name, [f"{digest}:{self.purpose}" for digest in digests])
 
     def wrote(self, name: str) -> bool:
         """Whether the file is there, as mpv wrote it."""
@@ -90,12 +91,10 @@ class OutputFolder:
         with (self.path / name).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    def _is_this_work(self, name: str) -> bool:
-        if f"{self.digest(name)}:{self.purpose}" in self._tokens(name):
-            return True
-        if self._stamp(name).exists():  # format 1 stamped a table with one digest of its purpose and content
-            content = (self.path / name).read_bytes() if (self.path / name).is_file() else b""
-            return hashlib.sha256(self.purpose.encode() + content).hexdigest() in self._tokens(name)
+    def is_this_work(self, name: str) -> bool:
+        """Whether the file is there, as mpv wrote it for this purpose."""
+        if self._stamp(name).exists():
+            return f"{self.digest(name)}:{self.purpose}" in self._tokens(name)
         # Format 1 marked a whole folder. Edits cannot be told there, so `write` moves aside whatever differs.
         markers = (self.path / RECORDS / marker for marker in ("report", "measure"))
         return any(marker.is_file() and marker.read_text() == self.purpose for marker in markers)
@@ -105,13 +104,20 @@ class OutputFolder:
 
     def _tokens(self, name: str) -> list[str]:
         stamp = self._stamp(name)
-        return stamp.read_text(errors="replace").split() if stamp.is_file() else []
+        tokens = stamp.read_text(errors="replace").split() if stamp.is_file() else []
+        if tokens and ":" not in tokens[0] and (self.path / name).is_file():
+            # Format 1 had one digest of the purpose and the content.
+            joint = hashlib.sha256(self.purpose.encode() + (self.path / name).read_bytes()).hexdigest()
+            return [f"{self.digest(name)}:{self.purpose}"] if joint in tokens else []
+        return tokens
 
-    def _write_stamp(self, name: str, tokens: list[str], *, durable: bool) -> None:
-        write_bytes(self._stamp(name), " ".join(tokens).encode(), durable=durable)
+    def _write_stamp(self, name: str, tokens: list[str]) -> None:
+        write_bytes(self._stamp(name), " ".join(tokens).encode(), durable=False)  # losing it errs on the safe side
 
     def _free_name(self, name: str) -> Path:
-        target = self.path / name
+        target = self.path / self.aside / name
+        if not target.exists():
+            return target
         suffix = "".join(target.suffixes[-2:]) if name.endswith((".nii.gz", ".seg.nrrd")) else target.suffix
         stem = target.name.removesuffix(suffix)
         return next(path for n in count(1) if not (path := target.with_name(f"{stem}_yours{n}{suffix}")).exists())

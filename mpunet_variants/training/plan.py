@@ -40,18 +40,29 @@ def make_plan(
     overrides: Mapping[str, Any],
 ) -> Settings:
     """The same scans and arguments give the same plan on every machine."""
-    spacings = np.array([scan.grid.spacing for scan in scans])
-    extents = np.array([scan.grid.extent_mm for scan in scans])
-    if scans[0].grid.is_picture:
-        values = _pictures(scans, np.median(spacings, axis=0), views, data, preset, core)
-    elif preset == "paper":
-        values = knee_recipe(spacings, extents, views or 6, seed)
-    else:
-        values = _fast(scans, np.median(spacings, axis=0), np.median(extents, axis=0), views, data)
+    values = _planned_values(scans, data, core, preset, views, seed)
     values["network"] = network_settings(core, preset, values.get("network")).model_dump()
     values["planes"]["views"] = (values["planes"]["views"].round(6) + 0).tolist()
     values["planes"] |= {name: _tidy(values["planes"][name]) for name in ("pixel_mm", "step_mm")}
     return overridden({"preset": preset, "seed": seed, "data": data.model_dump(), **values}, overrides)
+
+
+def plain_network(scans: list[Summary], data: Data) -> Network:
+    """The size of the plain U under `fast`, from which every architecture's follows."""
+    network: Network = _planned_values(scans, data, Network().core, "fast", None, 0)["network"]
+    return network
+
+
+def _planned_values(
+    scans: list[Summary], data: Data, core: str, preset: str, views: int | None, seed: int
+) -> dict[str, Any]:
+    spacings = np.array([scan.grid.spacing for scan in scans])
+    extents = np.array([scan.grid.extent_mm for scan in scans])
+    if scans[0].grid.is_picture:
+        return _pictures(scans, np.median(spacings, axis=0), views, data, preset, core)
+    if preset == "paper":
+        return knee_recipe(spacings, extents, views or 6, seed)
+    return _fast(scans, np.median(spacings, axis=0), np.median(extents, axis=0), views, data)
 
 
 def _fast(
@@ -77,7 +88,8 @@ def _fast(
         "planes": planes,
         "network": Network(stem=2, width=32, max_width=96, levels=3) if small else Network(stem=2, width=24, levels=3),
         "augmentation": {"mirror": not has_sided_class(scans, list(data.classes))},
-        "training": {"batch_size": 16, "learning_rate": 0.007} if small else {"minutes": 30},
+        "training": {"remove_islands": True}
+        | ({"batch_size": 16, "learning_rate": 0.007} if small else {"minutes": 30}),
         "search": {"block_mm": _tidy(BLOCK_PIXELS * pixel_mm) if searched else None},
     }
 

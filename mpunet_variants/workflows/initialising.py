@@ -10,14 +10,15 @@ from mpunet_variants.cohort.cases import write_cases
 from mpunet_variants.cohort.splitting import with_roles, without_tests
 from mpunet_variants.errors import MpvError
 from mpunet_variants.networks.registry import network_settings
-from mpunet_variants.settings.config_file import full_key, overridden, validated, write_settings
+from mpunet_variants.settings.config_file import full_key, overridden, settings_bytes, validated
 from mpunet_variants.settings.schema import MAX_VIEWS, Data, Settings
 from mpunet_variants.settings.words import budget_in_words, plan_in_words
 from mpunet_variants.support.console import listed, say
-from mpunet_variants.support.files import PathLike, locked
-from mpunet_variants.training.plan import make_plan
+from mpunet_variants.support.files import PathLike, locked, relative
+from mpunet_variants.support.provenance import OutputFolder
+from mpunet_variants.training.plan import make_plan, plain_network
 from mpunet_variants.workflows.checking import checked_cohort, describe
-from mpunet_variants.workflows.project import CASES, CONFIG, Project
+from mpunet_variants.workflows.project import CASES, CONFIG, PLAN, Plan, Project
 
 
 def init_project(
@@ -61,7 +62,16 @@ def init_project(
             plan = make_plan(scans, described, core=model, preset=preset, views=views, seed=seed, overrides=overrides)
             describe(cohort, plan.data.classes, folder / "check.png", store)
             write_cases(folder / CASES, cases)
-            write_settings(folder / CONFIG, plan)
+            record = Plan(
+                written=plan,
+                overrides=overrides,
+                plain_network=plain_network(scans, described),
+                data=relative(Path(data), folder),
+                cases=[case.name for case in cases],
+            )
+            files = OutputFolder(folder)
+            files.write(PLAN, record.model_dump_json(indent=1).encode())
+            files.write(CONFIG, settings_bytes(plan))
     except BaseException:
         if is_new and not (folder / CONFIG).exists():
             shutil.rmtree(folder, ignore_errors=True)

@@ -40,14 +40,17 @@ def predict(
     scans, tally = batch.find(paths), batch.tally
     if scans:
         check_writable(folder)
-        if is_local(cluster):
-            on_gpu = batch.segmenter.runtime.on_gpu
-            say(f"Device: {'GPU' if on_gpu else f'CPU, cores: {cores()}'}. Scans: {len(scans)}.")
-            if nvidia_gpus() and not on_gpu:
-                warn("This machine has a GPU, but prediction is not using it. Install the `gpu` extra.")
-            batch.run(scans)
-        else:
-            _spread(request, scans, cluster, tally)
+        with batch.outputs.reserved(batch.recipes, scans, overwrite=overwrite):
+            if is_local(cluster):
+                on_gpu = batch.segmenter.runtime.on_gpu
+                say(f"Device: {'GPU' if on_gpu else f'CPU, cores: {cores()}'}. Scans: {len(scans)}.")
+                if nvidia_gpus() and not on_gpu:
+                    warn("This machine has a GPU, but prediction is not using it. Install the `gpu` extra.")
+                batch.run(scans)
+            else:
+                _spread(request, scans, cluster, tally)
+        if tally.corrected:
+            say(f"Corrected by hand, and kept as they are: {listed(tally.corrected)}.")
         for note in tally.notes:
             warn(note)
         skipped = f"; {tally.skipped} were already done and skipped" if tally.skipped else ""
@@ -77,4 +80,5 @@ def _spread(request: Request, scans: Scans, cluster: Cluster | None, tally: Tall
             tally.written, tally.skipped = tally.written + part.written, tally.skipped + part.skipped
             tally.failures += part.failures
             tally.notes += part.notes
+            tally.corrected += part.corrected
             update(done / len(tasks), "")

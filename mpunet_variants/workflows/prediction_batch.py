@@ -16,13 +16,13 @@ from mpunet_variants.reports.quality import Quality, thumbnail_name
 from mpunet_variants.settings.config_file import validated
 from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import progress
-from mpunet_variants.support.files import digest_files, digest_text, write_bytes
+from mpunet_variants.support.files import digest_files, digest_text
 from mpunet_variants.support.machine import cores, threaded
-from mpunet_variants.volumes.reading import blaming, open_scan, read_image
+from mpunet_variants.volumes.reading import blaming, check_same_grid, open_labels, open_scan, read_image, read_labels
 from mpunet_variants.volumes.source import Source
-from mpunet_variants.volumes.volume import Image
+from mpunet_variants.volumes.volume import Image, LabelMap
 from mpunet_variants.volumes.writing import fractions_bytes, labels_bytes, output_suffix
-from mpunet_variants.workflows.outputs import Outputs, Record, probability_names, write_classes
+from mpunet_variants.workflows.outputs import PredictionFolder, Record, Status, probability_names, write_classes
 
 SMALL_VOXELS = 4e6
 Scans = dict[str, tuple[Path, ...]]
@@ -32,10 +32,15 @@ def file_name(case: str, scan: tuple[Path, ...]) -> str:
     return case + output_suffix(scan[0])
 
 
+def _place(scan: tuple[Path, ...]) -> str:
+    return digest_text([str(path.resolve()) for path in scan])
+
+
 @dataclass
 class Tally:
     written: int = 0
     skipped: int = 0
+    corrected: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -63,18 +68,19 @@ class _Loaded:
     source: Source
     image: Image
     record: Record
-    names: list[str]
     notes: list[str]
 
 
 class Batch:
     def __init__(self, request: Request) -> None:
         self.request, self.segmenter, self.tally = request, Segmenter(request.model), Tally()
-        self.outputs, members = Outputs(request.output, request.overwrite), self.segmenter.members
+        self.outputs, members = PredictionFolder(request.output), self.segmenter.members
         stated = validated(Reading, {"orientation": request.orientation}, "--orientation").orientation
         self.orientation = stated or self.segmenter.settings.data.orientation
         count = min(len(member.fusion(request.views).weights) for member in members)
-        self.recipe = digest_text(digest_files(m.file.path for m in members), count, request.dense, self.orientation)
+        options = digest_files(m.file.path for m in members), count, request.dense
+        # Format 1 counted a stated orientation among the options, even for scans that have their own.
+        self.recipes = [digest_text(*options, o) for o in (self.segmenter.settings.data.orientation, self.orientation)]
 
     def find(self, paths: list[Path]) -> Scans:
         clashes: list[str] = []
@@ -87,14 +93,15 @@ class Batch:
             f"{target} is an input, and is never overwritten. Choose another folder with -o."
             for case, scan in scans.items()
             for name in self._names(case, scan)
-            if (target := self.outputs.folder / name).resolve() in inputs
+            if (target := self.outputs.path / name).resolve() in inputs
         ]
-        if not clashes and self.outputs.folder.resolve() in {path.resolve() for path in paths}:
-            clashes.append(f"Predictions in {self.outputs.folder} would pass for scans. Choose another folder with -o.")
+        if not clashes and self.outputs.path.resolve() in {path.resolve() for path in paths}:
+            clashes.append(f"Predictions in {self.outputs.path} would pass for scans. Choose another folder with -o.")
         raise_all(clashes)
         return scans
 
     def run(self, scans: Scans) -> Tally:
+        write_classes(self.request.output, self.segmenter.settings.data)
         writing: Future[None] | None = None
         loads, seen = threaded(self._load, scans.items(), 1), self.segmenter.manifest.seen
         small = np.prod(np.divide(seen.extent_mm[1], seen.spacing_mm[0])) < SMALL_VOXELS
@@ -114,7 +121,6 @@ class Batch:
                 update(done / len(scans), f"{done} of {len(scans)}")
             if writing:
                 writing.result()
-                write_classes(self.request.output, self.segmenter.settings.data)
         return self.tally
 
     def _predict(self, scan: _Loaded | str | None) -> tuple[_Loaded, Prediction] | str | None:
@@ -132,14 +138,35 @@ class Batch:
             with blaming(paths[0]):
                 self._check_orientation(source)
                 unlike = self.segmenter.check(source.grid, source.channels)
-                place = digest_text([str(path.resolve()) for path in paths])
-                record = Record(recipe=self.recipe, input_path=place, input_contents=digest_files(source.files))
-            if self.outputs.is_done(case, record, names := self._names(case, paths)):
+                record = self._record(case, paths, source)
+            status = Status.TO_DO if self.request.overwrite else self.outputs.status(case, record)
+            if status is Status.CORRECTED:
+                self._show_correction(case, source, record.names[0])
+            if status is not Status.TO_DO:
                 return None
             notes = [*source.notes, *(f"{paths[0]} {note}" for note in unlike)]
-            return _Loaded(case, source, read_image(source), record, names, notes)
+            return _Loaded(case, source, read_image(source), record, notes)
         except MpvError as error:
             return str(error)
+
+    def _record(self, case: str, paths: tuple[Path, ...], source: Source) -> Record:
+        recipe, contents = self.recipes[0], digest_files(source.files)
+        if recipe != self.recipes[1]:
+            if (earlier := self.outputs.record(case)) and earlier.recipe == self.recipes[1]:
+                recipe = earlier.recipe
+            elif not open_scan(paths).oriented:  # the stated orientation is then part of the input
+                contents = digest_text(contents, self.orientation)
+        return Record(recipe=recipe, input_path=_place(paths), input_contents=contents, names=self._names(case, paths))
+
+    def _show_correction(self, case: str, source: Source, name: str) -> None:
+        files = self.outputs.files(str(self.outputs.files().digest(name)))
+        if not files.is_this_work(thumbnail_name(case)):
+            corrected = open_labels(files.path / name, self.orientation)
+            check_same_grid(corrected, source)
+            labels, classes = read_labels(corrected), self.segmenter.settings.data.classes
+            labels = LabelMap(labels.lookup(classes)[labels.indices], np.array([0, *classes]), labels.grid)
+            files.write(thumbnail_name(case), thumbnail(read_image(source), labels), durable=False)
+        self.tally.corrected.append(case)
 
     def _check_orientation(self, source: Source) -> None:
         if self.segmenter.manifest.seen.oriented and not source.oriented:
@@ -169,8 +196,7 @@ class Batch:
             contents.append(fractions_bytes([prediction.uncertainty()], 1, source))
         scan.record.quality = self._quality(scan, prediction)
         picture = thumbnail(scan.image, prediction.labels)
-        write_bytes(self.outputs.folder / thumbnail_name(scan.case), picture, durable=False)
-        self.outputs.write(scan.case, scan.record, dict(zip(scan.names, contents, strict=True)))
+        self.outputs.write(scan.case, scan.record, dict(zip(scan.record.names, contents, strict=True)), picture)
         self.tally.written += 1
 
     def _quality(self, scan: _Loaded, prediction: Prediction) -> Quality:

@@ -17,22 +17,32 @@ from mpunet_variants.inference.model_file import (
 from mpunet_variants.inference.search import Scout
 from mpunet_variants.inference.seen import seen_in
 from mpunet_variants.planes.views import check_extent
-from mpunet_variants.reports.history import save_history_plot
+from mpunet_variants.reports.history import history_plot
 from mpunet_variants.settings.config_file import changed, differences
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.settings.words import budget_in_words, plan_in_words
 from mpunet_variants.support.console import listed, say, warn
 from mpunet_variants.support.files import digest_text
 from mpunet_variants.support.machine import cores, nvidia_gpus
-from mpunet_variants.support.tables import write_table
+from mpunet_variants.support.provenance import OutputFolder
+from mpunet_variants.support.tables import table_bytes
 from mpunet_variants.training.checkpoint import Arrays, State, load_checkpoint
 from mpunet_variants.training.keeper import Keeper
 from mpunet_variants.training.plan import scout_settings
 from mpunet_variants.volumes.reading import blaming
 from mpunet_variants.workflows.project import CASES, CONFIG
 
-CHECKPOINT, HISTORY = "checkpoint.npz", "history.csv"
+CHECKPOINT, HISTORY, HISTORY_PLOT = "checkpoint.npz", "history.csv", "history.png"
 FINE_TUNING_RATE = 0.3  # of the planned one: a few scans at the full rate undo what many taught
+
+
+def discard_training(folder: Path) -> None:
+    """Delete a training's checkpoint, model and history, as far as they are mpv's own."""
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+    for name in (MODEL_NAME, HISTORY, HISTORY_PLOT):
+        OutputFolder(folder).remove(name)
+    if (folder / MODEL_NAME).exists():  # format 1 kept no record of it
+        OutputFolder(folder).set_aside(MODEL_NAME)
 
 
 class Job:
@@ -94,13 +104,16 @@ class Job:
         state, arrays = resumed or self._new_state(on_gpu=ON_GPU)
         if minutes or steps:
             state.minutes, state.steps = minutes, steps
-        settings = _in_effect(self.settings, state.scale, state.origin)
+        elif self.settings.training.minutes != state.settings.training.minutes:  # edited since the checkpoint
+            state.minutes, state.steps = self.settings.training.minutes, None
+        state.settings = settings = _in_effect(self.settings, state.scale, state.origin)
         device = f"{'GPU' if ON_GPU else f'CPU, cores: {cores()}'} ({keras.backend.backend()})"
         say(f"Device: {device}. {plan_in_words(settings)}; {budget_in_words(state.minutes, state.steps)}.")
         if nvidia_gpus() and not ON_GPU:
             warn("This machine has a GPU, but training is not using it. Install the `gpu` extra.")
         if resumed:
             say(f"Resuming from step {state.main.step if state.main else 0}, after {state.seconds:.0f} s.")
+        files = OutputFolder(self.folder)
         keeper = Keeper(self.folder / CHECKPOINT, state, arrays, started)
         with keeper.signals_deferred():
             keeper.save()  # from here on, `mpv train` continues this run rather than finding an older model
@@ -110,10 +123,10 @@ class Job:
                 self.scans[TRAIN],
                 self.scans[VALIDATION],
                 keeper,
-                lambda progress: write_table(self.folder / HISTORY, progress.history),
+                lambda progress: files.write(HISTORY, table_bytes(progress.history), durable=False),
             ).run()
             assert state.main and state.validation
-            save_history_plot(self.folder / "history.png", state.main.history)
+            files.write(HISTORY_PLOT, history_plot(state.main.history))
             manifest = Manifest(
                 settings=settings,
                 fusions=state.fusions,
@@ -134,7 +147,10 @@ class Job:
                     data_digest=self.data_digest,
                 ),
             )
+            if (self.folder / MODEL_NAME).exists() and not files.wrote(MODEL_NAME):
+                files.set_aside(MODEL_NAME)
             write_model(self.folder / MODEL_NAME, manifest, networks)
+            files.adopt(MODEL_NAME, filter(None, [files.digest(MODEL_NAME)]))
             (self.folder / CHECKPOINT).unlink()
         if state.minutes and keeper.seconds > 60 * state.minutes + 1:
             warn(
