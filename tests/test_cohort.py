@@ -102,7 +102,7 @@ def test_dicom_folders_are_cases(data):
     assert mpv.check(data).summaries["case_0"].values == [BALL, BAR]
 
 
-TABLE = "case,subject\ncase_0,007\ncase_1,007\ncase_2,7\ncase_3,NA\ncase_4,Zoë\n"
+TABLE = "case,subject\ncase_0,007\ncase_1,007\ncase_2,70\ncase_3,NA\ncase_4,Zoë\n"
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ TABLE = "case,subject\ncase_0,007\ncase_1,007\ncase_2,7\ncase_3,NA\ncase_4,Zoë\
 )
 def test_subject_tables_as_people_save_them(content, data):
     (data / "Subjects.csv").write_bytes(content)
-    assert list(subjects_of(mpv.check(data)).values()) == ["007", "007", "7", "NA", "Zoë"]
+    assert list(subjects_of(mpv.check(data)).values()) == ["007", "007", "70", "NA", "Zoë"]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_subject_tables_as_people_save_them(content, data):
     [
         (TABLE.replace("case_3,NA\n", ""), "no subject for case_3"),
         (TABLE + "case_2,8\n", "case_2 more than one subject"),
-        (TABLE.replace("subject", "person"), "columns case, subject"),
+        (TABLE.replace("subject", "who"), "columns case, subject"),
     ],
 )
 def test_an_ambiguous_subject_table_is_refused(content, message, data):

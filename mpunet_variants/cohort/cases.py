@@ -1,6 +1,7 @@
 """Cases, and the table that lists them."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,13 +9,20 @@ from pathlib import Path
 
 from mpunet_variants.errors import raise_all
 from mpunet_variants.support.files import relative
-from mpunet_variants.support.tables import normal_text, read_table, write_table
+from mpunet_variants.support.tables import ROLE_OF_WORD as ROLE_OF_WORD
+from mpunet_variants.support.tables import normal_text, read_table, read_users_table, role_in, write_table
 from mpunet_variants.volumes.reading import split_name
 
 TRAIN, VALIDATION, TEST = ROLES = ("train", "validation", "test")
-ROLE_OF_WORD = {role: role for role in ROLES} | {"training": TRAIN, "val": VALIDATION, "valid": VALIDATION}
 CHANNEL_SEPARATOR = "|"
 COLUMNS = ("case", "subject", "role", "image", "labels")
+# Names of files and folders that say what they hold, not whose it is.
+_KIND = (
+    r"images?|imaging|imgs?|scans?|volumes?|vol|data|raw|rawdata|derivatives|anat|nifti|nii|dicoms?|dcm|mri?|ct|t[12]w?"
+    r"|t1ce|flair|dess|labels?|labelmaps?|d?segs?|segmentations?|masks?|gt|truth|manual|annotations?"
+    r"|(?:images|labels)t[rs]"
+)
+KIND_OF_CONTENT = re.compile(rf"(?:(?:{_KIND}|{'|'.join(ROLE_OF_WORD)})(?:[\W_]+|$))+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,38 +49,64 @@ def path_cell(files: Iterable[Path], folder: Path) -> str:
 
 
 def read_cases(path: Path, required: Iterable[str] = COLUMNS) -> list[Case]:
-    """Read a table of cases. Relative paths start at the table's folder."""
+    """Read a project's table of cases or, if fewer columns are `required`, a user's. Paths start at its folder."""
+    required = tuple(required)
+    optional = [column for column in (*COLUMNS, "mask", "subject_from") if column not in required]
+    rows = read_table(path, required) if required == COLUMNS else read_users_table(path, required, optional)
     cases, problems = [], []
-    for row in read_table(path, list(required)):
-        if empty := [column for column in required if not row[column]]:
-            problems.append(f"{path}: the row '{next(filter(None, row.values()))}' has no {empty[0]}. Fill it in.")
+    for row in rows:
+        image, labels, masks = (located(row.get(column, ""), path.parent) for column in ("image", "labels", "mask"))
+        filled = row | {"image": image, "labels": labels}
+        if empty := [column for column in required if not filled[column]]:
+            first = next(filter(None, row.values()), "")
+            problems.append(f"{path}: the row '{first}' has no {empty[0]}. Fill it in.")
             continue
-        labels, word = located(row["labels"], path.parent), row.get("role", "").lower()
-        name = normal_text(row.get("case") or split_name(labels[0].name)[0])
-        if word and word not in ROLE_OF_WORD:
-            problems.append(f"{path}: {name} has the role '{word}'. Use one of {', '.join(ROLES)}.")
+        name = normal_text(row.get("case") or _name_from_files(image[0], labels, path.parent))
+        word, subject = row.get("role", ""), normal_text(row.get("subject", ""))
+        if word and not role_in(word):
+            problems.append(unknown_role(path, name, word))
         if "/" in name or "\\" in name:
             problems.append(f"{path}: the case name '{name}' cannot name a file. Remove its slashes.")
-        image = located(row["image"], path.parent)
-        mask = next(iter(located(row.get("mask", ""), path.parent)), None)
-        cases.append(Case(name, image, labels, normal_text(row.get("subject", "")), ROLE_OF_WORD.get(word, ""), mask))
+        if len(masks) > 1:
+            problems.append(f"{path}: {name} has {len(masks)} masks, but a field of view is one file. Keep one.")
+        origin = row.get("subject_from") or (f"the table {path.name}" if subject and required != COLUMNS else "")
+        cases.append(Case(name, image, labels, subject, role_in(word), masks[0] if masks else None, origin))
     counts = Counter(case.name for case in cases)
     problems += [f"{path} has {n} cases named {name}. Give each its own `case`." for name, n in counts.items() if n > 1]
     raise_all(problems or ([] if cases else [f"{path} lists no cases. Add a row for each scan."]))
     return cases
 
 
+def unknown_role(table: Path, name: str, word: str) -> str:
+    return f"{table}: {name} has the role '{word}'. Use one of {', '.join(ROLES)}."
+
+
+def _name_from_files(image: Path, labels: tuple[Path, ...], table_folder: Path) -> str:
+    """The label file's name, unless that only says what the file holds: then the scan's, or its folders'."""
+    image_name, labels_name = split_name(image.name)[0], split_name(labels[0].name)[0]
+    in_own_folder = image.parent == labels[0].parent != table_folder.resolve() and re.search(r"\d", image.parent.name)
+
+    def identifies(name: str, other_names: Iterable[str]) -> bool:
+        if KIND_OF_CONTENT.fullmatch(name):
+            return False
+        echoed = any(
+            name.casefold() in other.casefold() or other.casefold() in name.casefold() for other in other_names
+        )
+        return bool(re.search(r"\d", name)) or (echoed and not in_own_folder)
+
+    if len(labels) == 1 and labels[0].parent.name != image_name and identifies(labels_name, [image_name]):
+        return labels_name
+    if identifies(image_name, [labels_name, labels[0].parent.name]):
+        return image_name
+    parts = [*Path(relative(image, table_folder)).parent.parts, image_name]
+    return "_".join(part for part in parts if part != ".." and not KIND_OF_CONTENT.fullmatch(part)) or labels_name
+
+
 def write_cases(path: Path, cases: Iterable[Case]) -> None:
     def row(case: Case) -> dict[str, str]:
-        cells = (
-            case.name,
-            case.subject,
-            case.role,
-            path_cell(case.image, path.parent),
-            path_cell(case.labels, path.parent),
-        )
-        return dict(zip(COLUMNS, cells, strict=True)) | (
-            {"mask": relative(case.mask, path.parent)} if case.mask else {}
-        )
+        files = path_cell(case.image, path.parent), path_cell(case.labels, path.parent)
+        cells = dict(zip(COLUMNS, (case.name, case.subject, case.role, *files), strict=True))
+        optional = {"mask": relative(case.mask, path.parent) if case.mask else "", "subject_from": case.subject_from}
+        return cells | {column: cell for column, cell in optional.items() if cell}
 
     write_table(path, map(row, cases))

@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from mpunet_variants.cohort.cases import Case
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.support.console import listed, say
-from mpunet_variants.support.tables import normal_text, read_table
+from mpunet_variants.support.tables import identifier_key, normal_text, read_users_table
 from mpunet_variants.volumes.reading import split_name
 
 _SIDE = r"l|r|lt|rt|left|right|od|os"
@@ -65,8 +66,7 @@ def with_subjects(
     else:
         guesses = [case.name for case in cases] if independent else guess_subjects([case.name for case in cases])
         subjects = [case.subject or guess for case, guess in zip(cases, guesses, strict=True)]
-    spelling: dict[str, str] = {}
-    subjects = [spelling.setdefault(subject.casefold(), subject) for subject in subjects]
+    subjects = subject_spellings(subjects)
     if not (table or pattern):
         guessed: dict[str, list[str]] = defaultdict(list)
         for case, subject in zip(cases, subjects, strict=True):
@@ -79,25 +79,60 @@ def with_subjects(
     return [replace(case, subject=subject) for case, subject in zip(cases, subjects, strict=True)]
 
 
-def rows_by_case(path: Path, names: list[str], columns: list[str]) -> list[dict[str, str]]:
-    """Each case's row of a table that may spell cases in another letter case, or as file names."""
-    exact, loose = defaultdict(list), defaultdict(list)
-    for row in read_table(path, ["case", *columns]):
-        name = normal_text(split_name(row["case"])[0])
-        exact[name].append(row)
-        loose[name.casefold()].append(row)
-    found = {name: exact.get(name) or loose.get(name.casefold(), []) for name in names}
+def subject_spellings(subjects: list[str]) -> list[str]:
+    """Give one person one spelling, the first, and say which spellings were joined."""
+    keys = [identifier_key(subject) for subject in subjects]
+    spellings: dict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
+    for key, subject in zip(keys, subjects, strict=True):
+        spellings[key][normal_text(subject)] = None
+    if joined := [" and ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]:
+        say(f"Read as one subject each: {listed(joined)}. If they are different people, give them other IDs.")
+    return [next(iter(spellings[key])) for key in keys]
+
+
+def rows_by_case(
+    path: Path, names: list[str], columns: Sequence[str], optional: Sequence[str] = ()
+) -> list[dict[str, str]]:
+    """Each case's row of a user's table, which may spell cases in another way, or as files.
+
+    Rows have the `columns`, filled in, and those of the `optional` columns that the table has, which may be empty.
+    """
+    table = read_users_table(path, ["case", *columns], optional)
+    found = _rows_of(names, table)
     problems = [
-        f"{path} gives {name} more than one {column}: {listed(sorted(values))}. Keep one."
+        f"{path} gives {name} more than one {column}: {listed(sorted({row[column] for row in rows}))}. Keep one."
         for name, rows in found.items()
-        for column in columns
-        if len(values := {row[column].casefold() for row in rows}) > 1
+        for column in (*columns, *optional)
+        if len(rows) > 1 and len({identifier_key(row.get(column, "")) for row in rows}) > 1
     ]
     for column in columns:
         if missing := [name for name, rows in found.items() if not (rows and rows[0][column])]:
             problems.append(f"{path} gives no {column} for {listed(missing, 50)}. Add them, spelt as the files are.")
+    used = {row["case"] for rows in found.values() for row in rows}
+    if spare := [row["case"] or "one without a case" for row in table if row["case"] not in used]:
+        say(f"{path}: these rows match no case, and are not used: {listed(spare)}.")
     raise_all(problems)
     return [found[name][0] for name in names]
+
+
+def _rows_of(names: list[str], table: list[dict[str, str]]) -> dict[str, list[dict[str, str]]]:
+    """Match rows to cases, by the strictest spelling that finds any. A row serves one case at most."""
+    found: dict[str, list[dict[str, str]]] = {name: [] for name in names}
+    free = [(normal_text(split_name(re.split(r"[/\\]", row["case"])[-1])[0]), row) for row in table]
+    spellings: list[Callable[[str], object]] = [str, str.casefold, identifier_key]
+    for spelling in spellings:
+        seekers = defaultdict(list)
+        for name in (name for name, rows in found.items() if not rows):
+            seekers[spelling(name)].append(name)
+        unmatched = []
+        for written, row in free:
+            matches = seekers.get(spelling(written)) or seekers.get(spelling(written.removesuffix("_0000")), [])
+            if len(matches) == 1:
+                found[matches[0]].append(row)
+            else:
+                unmatched.append((written, row))
+        free = unmatched
+    return found
 
 
 def _from_table(path: Path, cases: list[Case]) -> list[str]:
