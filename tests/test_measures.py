@@ -23,11 +23,12 @@ def test_curved_plates_of_known_size(kind, options, thickness, tmp_path):
     labels, affine, volume, middle, covered = curved_plate(int(100 * thickness), kind, thickness, **options)
     alone = measured(tmp_path, labels * (labels == CARTILAGE), affine).loc[CARTILAGE]
     on_bone = measured(tmp_path, labels, affine, bone=[BONE]).loc[CARTILAGE]
-    for row, area, name in ((alone, middle, "mid-surface"), (on_bone, covered, "cAB")):
+    neutral = ["volume", "mid-surface", "thickness (mid-surface)"]
+    for row, area, names in ((alone, middle, neutral), (on_bone, covered, ["VC", "cAB", "ThCcAB"])):
         assert row["volume_mm3"] == pytest.approx(volume, rel=0.02)
         assert row["area_mm2"] == pytest.approx(area, rel=0.05)
         assert row["thickness_mm"] == pytest.approx(thickness, abs=0.1)
-        assert row[["volume_name", "area_name", "thickness_name"]].tolist() == ["VC", name, "ThCcAB"]
+        assert row[["volume_name", "area_name", "thickness_name"]].tolist() == names
 
 
 def test_axis_order_changes_nothing(tmp_path):

@@ -2,10 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mpunet_variants.analysis.measures import MID_SURFACE
 from mpunet_variants.cohort.subjects import rows_by_case, side_in
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.support.console import listed
@@ -14,6 +15,7 @@ QUANTITIES = {"volume": "volume_mm3", "area": "area_mm2", "thickness": "thicknes
 CHANGE_COLUMNS = [
     *("subject", "side", "label", "name", "first_visit", "visit", "first_case", "case"),
     *(name for what, column in QUANTITIES.items() for name in (f"change_{column}", f"change_{what}_percent")),
+    *("first_flags", "flags", "note"),
 ]
 FIRST_WORDS, LAST_WORDS = ("baseline", "bl", "pre", "preop", "before"), ("followup", "fu", "post", "postop", "after")
 DAYS = {"d": 1, "w": 7, "m": 30.44, "y": 365.25}
@@ -71,6 +73,19 @@ def read_visits(table: Path, cases: list[str]) -> dict[str, Visit]:
     return visits
 
 
+def mixed_recipes(visits: dict[str, Visit], recipes: Mapping[str, str]) -> list[str]:
+    """A difference between two models, or two sets of options, would pass for a change in the subject."""
+    series = defaultdict(list)
+    for case in filter(recipes.__contains__, visits):
+        series[visits[case][:2]].append(case)
+    return [
+        f"{listed(cases)} are visits of {subject}, but were predicted with different models or options, so their "
+        "difference is no change. Predict them alike, into a new folder."
+        for (subject, _), cases in series.items()
+        if len({recipes[case] for case in cases}) > 1
+    ]
+
+
 def changes(rows: Iterable[dict[str, Any]], visits: dict[str, Visit]) -> list[dict[str, Any]]:
     """A row for each later visit of a subject's side, and each label."""
     series = defaultdict(list)
@@ -79,18 +94,24 @@ def changes(rows: Iterable[dict[str, Any]], visits: dict[str, Visit]) -> list[di
     return [
         {"subject": subject, "side": side, "label": label, "name": row["name"], "case": row["case"]}
         | {"first_visit": first["visit"], "visit": row["visit"], "first_case": first["case"]}
+        | {"first_flags": first.get("flags"), "flags": row.get("flags")}
         | _differences(first, row)
         for (subject, side, label), (first, *later) in sorted(series.items())
         for row in later
     ]
 
 
-def _differences(first: dict[str, Any], later: dict[str, Any]) -> dict[str, float]:
-    found: dict[str, float] = {}
+def _differences(first: dict[str, Any], later: dict[str, Any]) -> dict[str, float | str]:
+    found: dict[str, float | str] = {}
+    surfaces = [row.get("area_name") for row in (first, later)]
+    # An area and a thickness over the bone are not the same measures as those over the mid-surface.
+    unlike = all(surfaces) and surfaces.count(MID_SURFACE) == 1
+    if unlike:
+        found["note"] = f"area and thickness left out: {surfaces[0]} at the first visit, {surfaces[1]} at this one"
+    elif any(surfaces) and not all("area_mm2" in row for row in (first, later)):
+        found["note"] = "area and thickness left out: not plate-shaped at both visits"
     for what, column in QUANTITIES.items():
         a, b = first.get(column), later.get(column)
-        # A covered bone area and a mid-surface's are not the same measure.
-        alike = what != "area" or len({first.get("area_name"), later.get("area_name")} - {None}) < 2
-        if a is not None and b is not None and alike:
+        if a is not None and b is not None and (what == "volume" or not unlike):
             found |= {f"change_{column}": b - a} | ({f"change_{what}_percent": 100 * (b - a) / a} if a else {})
     return found

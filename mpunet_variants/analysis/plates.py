@@ -9,19 +9,21 @@ from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import KDTree
 
-from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.analysis.pieces import Cutout
 
 THICKEST_MM = 7  # of what passes for a plate unasked; bones are thicker
 LEAST_ASPECT, STUBBY_ASPECT = 12, 48  # area over squared thickness; a hippocampus lies between them
 LEAST_FACING = 0.7  # share of the surface that faces along the normal: a rod has 0.64
 MOST_DEPTH = 1.35  # mean depth along the normal, over volume per area: a ball has 3
 MOST_STUBBY_DEPTH = 1.03  # only an even thickness makes a stubby shape a plate
-BONE_REACH_MM = 3  # label maps often leave the dark cortex between bone and cartilage blank
 LEAST_COVERED = 0.25  # share of a plate that must lie on bone for that to be its bone
 RIM_FACING = (0.45, 0.75)  # cosines between which a face turns from rim to side; the corner is at 0.71
-MAP_MM = 0.8  # smoothing of the thickness map
+NORMAL_MM, MAP_MM = 1.5, 0.8  # the least smoothing of the normals, and that of the thickness map
+# Lengths in mm suit a human joint. They shrink where both the voxels and the plate are finer than this.
+HUMAN_VOXEL_MM, HUMAN_PLATE_MM = 0.5, 1.5
+GAP_CELLS = 8  # empty stretches of a lattice are shortened to this, which no smoothing crosses
+TINY = 1e-30  # keeps a division by nothing finite, in any unit
 
 
 class _Cells:
@@ -29,6 +31,11 @@ class _Cells:
 
     def __init__(self, points: np.ndarray, sigma_mm: float) -> None:
         cells = ((points - points.min(axis=0)) / sigma_mm).astype(int)
+        for along in cells.T:
+            used = np.flatnonzero(np.bincount(along))
+            shortened = np.zeros(used[-1] + 1, int)
+            shortened[used] = np.diff(used, prepend=0).clip(max=GAP_CELLS).cumsum()
+            along[:] = shortened[along]
         self._shape = tuple(cells.max(axis=0) + 1)
         self._flat = np.ravel_multi_index(tuple(cells.T), self._shape)
         self._used = np.flatnonzero(np.bincount(self._flat))
@@ -41,7 +48,7 @@ class _Cells:
             sums = np.bincount(self._flat, amounts, int(np.prod(self._shape))).reshape(self._shape).astype(np.float32)
             return np.asarray(ndimage.gaussian_filter(sums, spread, mode="constant", truncate=2.5).flat[self._used])
 
-        return np.stack([total(column * weights) for column in values.T], -1) / (total(weights) + 1e-12)[:, None]
+        return np.stack([total(column * weights) for column in values.T], -1) / (total(weights) + TINY)[:, None]
 
 
 @dataclass(frozen=True)
@@ -51,39 +58,49 @@ class Measures:
     on_bone: bool  # the area is then the covered bone's; otherwise the mid-surface's
 
 
-class Plate:
-    """A mask, as the faces between its voxels and the rest. `mask` has a margin of background, and lies on `grid`."""
+@dataclass(frozen=True)
+class Patches:
+    """A plate in parts of about its thickness. Side 1 is the one that a patch's normal points to, side -1 the other."""
 
-    def __init__(self, mask: np.ndarray, grid: Grid) -> None:
-        self.mask, self.grid = mask, grid
-        self.volume_mm3 = np.count_nonzero(mask) * grid.voxel_mm3
-        # A face's area along its outward normal; these are the rows of the inverse, also on a sheared grid.
-        self._face_of_axis = grid.world_to_voxel[:3, :3] * grid.voxel_mm3
-        self._changes = [np.diff(mask, axis=axis) for axis in range(3)]
-        staircase = np.linalg.norm(self._face_of_axis, axis=1) @ [np.count_nonzero(c) for c in self._changes]
-        self._rough_mm = 2.6 * self.volume_mm3 / staircase  # a staircase is 1 to 1.7 times its surface
+    middles: np.ndarray  # (patches, 3), in the world
+    normals: np.ndarray
+    areas: np.ndarray  # (2, patches): of the sides 1 and -1
+    of_face: np.ndarray
+    side_of_face: np.ndarray
+
+
+def may_be_plate(cutout: Cutout) -> bool:
+    """A quick test, which spares the work on bones."""
+    return cutout.rough_mm <= 1.5 * THICKEST_MM
+
+
+class Plate:
+    """A mask, as the faces between its voxels and the rest."""
+
+    def __init__(self, cutout: Cutout) -> None:
+        self.cutout, self.mask, self.grid, self.volume_mm3 = cutout, cutout.mask, cutout.grid, cutout.volume_mm3
+        self.scale = min(1.0, max(self.grid.spacing.max() / HUMAN_VOXEL_MM, cutout.rough_mm / HUMAN_PLATE_MM))
 
     @cached_property
     def _faces(self) -> tuple[np.ndarray, np.ndarray]:
         """Each face's place in voxels, and its area vector."""
         places, vectors = [], []
-        for axis, change in enumerate(self._changes):
+        for axis, change in enumerate(self.cutout.changes):
             below = np.unravel_index(np.flatnonzero(change), change.shape)
             places.append(np.stack(below, -1) + np.eye(3)[axis] / 2)
-            vectors.append(np.where(self.mask[below], 1, -1)[:, None] * self._face_of_axis[axis])
+            vectors.append(np.where(self.mask[below], 1, -1)[:, None] * self.cutout.face_of_axis[axis])
         return np.concatenate(places), np.concatenate(vectors)
 
     @cached_property
     def points(self) -> np.ndarray:
-        return self.grid.to_world(self._faces[0])
+        return self.cutout.to_world(self._faces[0])
 
     @cached_property
     def smooth(self) -> np.ndarray:
         """The mask, blurred just enough to hide its steps."""
-        sigma_mm = 0.8 * max(self.grid.spacing.max() ** 0.5 * self.grid.spacing.min() ** 0.5, self._rough_mm / 4)
-        return np.asarray(
-            ndimage.gaussian_filter(self.mask, sigma_mm / self.grid.spacing, output=np.float32, truncate=3)
-        )
+        sigma_mm = 0.8 * max(self.grid.spacing.max() ** 0.5 * self.grid.spacing.min() ** 0.5, self.cutout.rough_mm / 4)
+        sigmas = sigma_mm / self.grid.spacing
+        return np.asarray(ndimage.gaussian_filter(self.mask, sigmas, output=np.float32, mode="constant", truncate=3))
 
     @cached_property
     def _surface(self) -> tuple[np.ndarray, np.ndarray]:
@@ -94,12 +111,13 @@ class Plate:
             for step in np.eye(3)
         ]
         outward = np.stack(slopes, -1) @ self.grid.world_to_voxel[:3, :3]
-        outward /= np.linalg.norm(outward, axis=1, keepdims=True) + 1e-12
+        outward /= np.linalg.norm(outward, axis=1, keepdims=True) + TINY
         return outward, np.abs(_dot(outward, vectors))
 
     @cached_property
     def _cells(self) -> _Cells:
-        return _Cells(self.points, max(1.2 * self.grid.spacing.max(), 0.8 * self._rough_mm, 1.5) / 1.5)
+        smoothing_mm = max(1.2 * self.grid.spacing.max(), 0.8 * self.cutout.rough_mm, NORMAL_MM * self.scale)
+        return _Cells(self.points, smoothing_mm / 1.5)
 
     @cached_property
     def _cell_normals(self) -> np.ndarray:
@@ -142,7 +160,7 @@ class Plate:
         steps = (-step_mm * self.grid.world_to_voxel[:3, :3] @ self.normals[rays].T).astype(np.float32)
         # Each ray starts at its own phase of a step, so that whole steps average to the true length.
         at = (self._faces[0][rays].T + 0.5 + steps * (rays * 0.618034 % 1)).astype(np.float32)
-        depths, outside = np.zeros(len(self._weights)), np.zeros(len(rays), np.int16)
+        depths, outside = np.zeros(len(self._weights)), np.zeros(len(rays), np.int32)
         while len(rays):
             for _ in range(4):
                 inside = self.mask.ravel()[np.ravel_multi_index(tuple(at.astype(np.int32)), self.mask.shape, "clip")]
@@ -155,68 +173,46 @@ class Plate:
 
     @cached_property
     def mid_area_mm2(self) -> float:
-        return max(float(self._flux.sum()) / 2, 1e-9)
+        return max(float(self._flux.sum()) / 2, self.grid.voxel_mm3 / self.grid.spacing.max())
 
     @cached_property
     def _depth_ratio(self) -> float:
-        return float(self._depths @ self._weights / (self._weights.sum() + 1e-12) * self.mid_area_mm2 / self.volume_mm3)
+        return float(self._depths @ self._weights / (self._weights.sum() + TINY) * self.mid_area_mm2 / self.volume_mm3)
 
     @cached_property
     def thickness_map(self) -> np.ndarray:
         """At each face, in mm. It is scaled to add up to the volume, which voxels give more exactly than any depth."""
-        cells = _Cells(self.points, max(MAP_MM, self.grid.spacing.max() / 2))
+        cells = _Cells(self.points, max(MAP_MM * self.scale, self.grid.spacing.max() / 2))
         depths = cells.means(self._depths[:, None], self._weights)[cells.of_point, 0]
-        return np.asarray(depths * 2 * self.volume_mm3 / max(depths @ self._flux, 1e-9))
+        return np.asarray(depths * 2 * self.volume_mm3 / max(depths @ self._flux, TINY))
 
     def is_plate(self) -> bool:
-        if self._rough_mm > 1.5 * THICKEST_MM:  # spares the work on bones
-            return False
         thickness = self.volume_mm3 / self.mid_area_mm2
-        facing = np.average(self._facing, weights=self._surface[1] + 1e-12)
+        facing = np.average(self._facing, weights=self._surface[1] + TINY)
         aspect = self.mid_area_mm2 / thickness**2
         even = self._depth_ratio < (MOST_DEPTH if aspect > STUBBY_ASPECT else MOST_STUBBY_DEPTH)
         return bool(even and facing > LEAST_FACING and thickness < THICKEST_MM and aspect > LEAST_ASPECT)
 
-    def measures(self, bone: np.ndarray | None = None) -> Measures:
-        """`bone` is a mask on the same grid."""
-        covered = self._on(bone) if bone is not None and bone.any() else np.zeros(len(self._flux), bool)
+    def measures(self, covered: np.ndarray | None = None) -> Measures:
+        """`covered` marks the faces that lie on bone."""
+        covered = np.zeros(len(self._flux), bool) if covered is None else covered
         area = float(self._flux[covered].sum())
         if area < LEAST_COVERED * self.mid_area_mm2:
             return Measures(self.mid_area_mm2, self.volume_mm3 / self.mid_area_mm2, on_bone=False)
         return Measures(area, float(self.thickness_map[covered] @ self._flux[covered]) / area, on_bone=True)
 
-    def _on(self, bone: np.ndarray) -> np.ndarray:
-        """The faces of the side that is nearer to bone, where bone lies under it."""
+    @cached_property
+    def patches(self) -> Patches:
         cells, normals = self._cells, self._cell_normals
-        inside = ndimage.minimum_filter(bone, 3, mode="nearest")
-        tree = KDTree(self.grid.to_world(np.argwhere(bone & ~inside)), balanced_tree=False, compact_nodes=False)
-        sides = np.sign(_dot(self.normals, normals[cells.of_point]))
+        sides = np.where(_dot(self.normals, normals[cells.of_point]) < 0, -1, 1)
         # Each cell's own faces lie on one side or both; half a thickness inwards is the middle.
         middles = self.points - self.normals * self.thickness_map[:, None] / 2
-        local = cells.means(np.column_stack([middles, self.thickness_map]), self._surface[1] + 1e-9, 0)
-        gaps = []
-        for side in (1, -1):
-            ends = local[:, :3] + side * normals * local[:, 3:] / 2
-            distance, nearest = tree.query(ends, distance_upper_bound=BONE_REACH_MM + self.grid.spacing.max())
-            offset = tree.data[np.minimum(nearest, tree.n - 1)] - ends
-            outwards, voxel_mm = side * _dot(offset, normals), self.grid.spacing.max()
-            # Bone beside the end does not count, nor does bone on the plate's other side.
-            beside = np.linalg.norm(np.cross(offset, normals), axis=1) > 0.75 * voxel_mm + abs(outwards) / 2
-            gaps.append(np.where(beside | (outwards < -voxel_mm), np.inf, distance))
-        wanted = np.where(gaps[0] < gaps[1], 1, -1) * np.isfinite(np.minimum(*gaps))
-        return np.asarray(sides == wanted[cells.of_point])
+        weights = self._surface[1] + 1e-6 * self._surface[1].mean() + TINY
+        middles = np.stack([np.bincount(cells.of_point, along * weights) for along in middles.T], -1)
+        middles /= np.bincount(cells.of_point, weights)[:, None]
+        areas = np.stack([np.bincount(cells.of_point, self._flux * (sides == side)) for side in (1, -1)])
+        return Patches(middles, normals, areas, cells.of_point, sides)
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.asarray(np.einsum("ni,ni->n", a, b))
-
-
-def cut_out(indices: np.ndarray, box: tuple[slice, ...], grid: Grid) -> tuple[np.ndarray, Grid]:
-    """A box of an array with room around it for the bone, padded with zeros where the scan ends; and its grid."""
-    margin = np.ceil(BONE_REACH_MM / grid.spacing).astype(int) + 2
-    low, high = np.array([s.start for s in box]) - margin, np.array([s.stop for s in box]) + margin
-    part = indices[tuple(slice(max(a, 0), b) for a, b in zip(low, high, strict=True))]
-    part = np.pad(part, np.column_stack([-low, high - grid.shape]).clip(min=0))
-    affine = grid.voxel_to_world.copy()
-    affine[:3, 3] = grid.to_world(low)
-    return part, Grid(part.shape, affine)

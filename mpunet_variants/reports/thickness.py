@@ -1,14 +1,12 @@
 """A plate's thickness, as a picture and as a mesh."""
 
-from pathlib import Path
-
 import numpy as np
 from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 from skimage.measure import marching_cubes
 
 from mpunet_variants.analysis.plates import Plate
-from mpunet_variants.reports.figures import as_text, save_figure
+from mpunet_variants.reports.figures import as_text, figure_bytes
 
 TOP_MM = 5  # of the colour scale, unless a plate is thicker: the same for all scans, so that they can be compared
 BENT = 0.12  # where more of the normals' variance than this lies off their main line, the plate is unrolled
@@ -19,7 +17,7 @@ def mesh_bytes(plate: Plate) -> bytes:
     """A legacy VTK file of the closed surface, with a thickness at each point. Slicer reads the title's SPACE."""
     # The mask itself has a part, or blurring would wear holes where the plate is thinnest.
     vertices, faces, *_ = marching_cubes(0.7 * plate.smooth + np.float32(0.3) * plate.mask, 0.48)
-    points = plate.grid.to_world(vertices)
+    points = plate.cutout.to_world(vertices)
     thickness = plate.thickness_map[KDTree(plate.points).query(points)[1]]
     faces = faces[:, ::-1] if np.linalg.det(plate.grid.voxel_to_world) > 0 else faces  # so that they face outwards
     parts = [
@@ -61,8 +59,10 @@ def _towards(direction: np.ndarray) -> str:
     return f"mm towards {DIRECTIONS[main][int(direction[main] > 0)]}"
 
 
-def save_thickness_picture(path: Path, case: str, plates: dict[str, Plate]) -> None:
-    top = max(TOP_MM, *(np.ceil(np.percentile(plate.thickness_map, 99)) for plate in plates.values()))
+def thickness_picture(case: str, plates: dict[str, Plate]) -> bytes:
+    thickest = max(np.percentile(plate.thickness_map, 99) for plate in plates.values())
+    unit_mm = 10 ** np.ceil(np.log10(max(plate.scale for plate in plates.values())) - 0.5)  # 1, but for tiny joints
+    top = unit_mm * max(TOP_MM, np.ceil(thickest / unit_mm))
     rows, columns = -(-len(plates) // 3), min(3, len(plates))
     figure = Figure((4 * columns + 1, 4.6 * rows))
     figure.subplots_adjust(0.8 / figure.get_figwidth(), 0.12 / rows, 0.97, 1 - 0.13 / rows, 0.3, 0.35)
@@ -78,4 +78,4 @@ def save_thickness_picture(path: Path, case: str, plates: dict[str, Plate]) -> N
         shown = axes.imshow(means.T, origin="lower", extent=extent, vmin=0, vmax=top, interpolation="nearest")
         axes.set(title=as_text(name), xlabel=across, ylabel=up)
     figure.colorbar(shown, ax=figure.axes, label="thickness (mm)", fraction=0.12 / columns, pad=0.03)
-    save_figure(path, figure)
+    return figure_bytes(figure)
