@@ -25,6 +25,9 @@ Subjects = Annotated[Path | None, Option(metavar="TABLE", help="CSV with the col
 SubjectPattern = Annotated[
     str | None, Option(metavar="REGEX", help="Finds the subject in a case name: its first group, or the whole match.")
 ]
+Independent = Annotated[
+    bool, Option("--independent-cases", help="Each case is its own subject: no person was scanned twice.")
+]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set a value of config.yaml.")]
 Minutes = Annotated[float | None, Option(help="Bound on a whole training, start-up and export included.")]
 Steps = Annotated[int | None, Option(help="Train this many steps instead: repeatable on a CPU.")]
@@ -74,11 +77,12 @@ def check(
     data: Annotated[Path, Argument(help=DATA_HELP)],
     subjects: Subjects = None,
     subject_pattern: SubjectPattern = None,
+    independent_cases: Independent = False,
     overrides: Overrides = None,
-    picture: Annotated[Path, Option("--output", "-o", help="The picture of slices.")] = Path("mpv-check.png"),
+    picture: Annotated[Path, Option("--output", "-o", help="A file or folder for the picture.")] = Path("mpv-check.png"),
 ) -> None:
     """List every problem of a data folder, and summarise it."""
-    mpv.check(data, subjects=subjects, subject_pattern=subject_pattern, settings=_settings(overrides), picture=picture)
+    mpv.check(data, subjects=subjects, subject_pattern=subject_pattern, independent_cases=independent_cases, settings=_settings(overrides), picture=picture)
 
 
 @app.command(epilog="Example: mpv init-project study --data knees/ --set classes.1=femoral")
@@ -90,9 +94,10 @@ def init_project(
     views: Annotated[int | None, Option(help="How many views to train on; planned by default.")] = None,
     subjects: Subjects = None,
     subject_pattern: SubjectPattern = None,
+    independent_cases: Independent = False,
     seed: Annotated[int, Option(help="Seeds the split and the training.")] = 0,
     overrides: Overrides = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace a project's settings and split.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Plan and split anew; test cases stay.")] = False,
 ) -> None:
     """Check the data, split it by subject, and plan the settings."""
     mpv.init_project(
@@ -102,7 +107,7 @@ def init_project(
         preset=preset,
         views=views,
         subjects=subjects,
-        subject_pattern=subject_pattern,
+        subject_pattern=subject_pattern, independent_cases=independent_cases,
         seed=seed,
         settings=_settings(overrides),
         overwrite=overwrite,

@@ -1,14 +1,26 @@
-"""Find the scans in a folder, and name them."""
+"""Find the scans in a folder, at any depth, and name whatever is passed over."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from mpunet_variants.support.tables import normal_text
+from mpunet_variants.cohort.names import Found, bare_name, printable
+from mpunet_variants.support.console import listed, say
+from mpunet_variants.support.files import read_text
+from mpunet_variants.support.provenance import RECORDS, OutputFolder
 from mpunet_variants.volumes.reading import is_picture_file, split_name
 
 CHANNEL_SUFFIX = re.compile(r"(.+)_(00\d\d)")
+FILE_LIST = "list_of_files.txt"  # mpunet's folders may list their scans instead of holding them
+# Sidecars, tables and notes, and the voxels that a header file names.
+NO_SCAN = re.compile(
+    r"thumbs\.db|desktop\.ini|dicomdir|readme.*|licen[cs]e.*|changes|"
+    r".*\.(json|csv|tsv|xlsx|txt|md|pdf|html|xml|ya?ml|cfg|log|ctbl|bval|bvec|z?raw(\.gz)?)",
+    re.IGNORECASE,
+)
 
 
 def entries(folder: Path) -> list[Path]:
@@ -37,33 +49,105 @@ def _is_dicom(path: Path) -> bool:
         return file.read(132)[128:] == b"DICM"
 
 
-def scans_in(folder: Path) -> Iterator[tuple[str, Path]]:
-    """Yield (case name, path) for the scan files in a folder, and the DICOM series at any depth below it.
+@dataclass
+class Search:
+    """The scans below a folder, and what was left out, by the reason."""
 
-    Pictures beside volumes are previews, and are skipped.
-    """
-    found = list(_scans_in(folder))
-    yield from [scan for scan in found if not is_picture_file(scan[1])] or found
+    root: Path
+    scans: list[Found] = field(default_factory=list)
+    left_out: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
+
+    @classmethod
+    def of(cls, root: Path) -> "Search":
+        search = cls(root)
+        search.scans = list(search._below(root, ()))
+        if not all(is_picture_file(scan.path) for scan in search.scans):
+            search.leave_out([scan for scan in search.scans if is_picture_file(scan.path)], "pictures beside volumes")
+        return search
+
+    def leave_out(self, scans: Iterable[Found], reason: str) -> None:
+        unwanted = dict.fromkeys(scans)
+        self.left_out[reason] += [scan.path for scan in unwanted]
+        self.scans = [scan for scan in self.scans if scan not in unwanted]
+
+    def report(self) -> None:
+        for reason, paths in self.left_out.items():
+            if paths:
+                names = (printable(os.path.relpath(path, self.root)) for path in paths)
+                say(f"Left out of {self.root}, as {reason}: {listed(names)}.")
+
+    def _below(self, folder: Path, folders: tuple[str, ...]) -> Iterator[Found]:
+        paths = entries(folder)
+        if listing := next((path for path in paths if path.name.lower() == FILE_LIST), None):
+            paths += [folder / line.strip() for line in read_text(listing).splitlines() if line.strip()]
+        headers = {name for name, suffix in (split_name(path.name) for path in paths) if suffix.startswith(".hdr")}
+        holds_predictions = _holds_predictions(folder)
+        own = set() if holds_predictions else set(OutputFolder(folder).names())
+        for path in paths:
+            stem, suffix = split_name(path.name)
+            if path.is_dir():
+                if not holds_predictions:  # its subfolders hold maps, pictures and earlier corrections
+                    yield from self._in_subfolder(path, folders)
+            elif not suffix:
+                self.left_out["files in no known format"] += [] if NO_SCAN.fullmatch(path.name) else [path]
+            elif path.name not in own and not (suffix.startswith(".img") and stem in headers):
+                yield Found(path, folders, printable(stem), is_segmentation=suffix == ".seg.nrrd")
+
+    def _in_subfolder(self, folder: Path, folders: tuple[str, ...]) -> Iterator[Found]:
+        is_project = (folder / "config.yaml").exists() and (folder / "cases.csv").exists()
+        if is_project or _holds_predictions(folder) or (folder / ".lock").exists():
+            self.left_out["mpv's own work"].append(folder)
+        elif is_dicom_series(folder):
+            yield Found(folder, folders, printable(folder.name))
+        elif not any(above.resolve() == folder.resolve() for above in folder.absolute().parents):  # a loop of links
+            yield from self._below(folder, (*folders, printable(folder.name)))
 
 
-def _scans_in(folder: Path) -> Iterator[tuple[str, Path]]:
-    paths = entries(folder)
-    headers = {name for name, suffix in (split_name(path.name) for path in paths) if suffix.startswith(".hdr")}
+def _holds_predictions(folder: Path) -> bool:
+    return (folder / RECORDS / "classes").exists()
+
+
+def scans_in(folder: Path) -> list[tuple[str, Path]]:
+    """The case name and path of every scan below a folder."""
+    return [(scan.name, scan.path) for scan in Search.of(folder).scans]
+
+
+def scans_at(paths: list[Path], problems: list[str], *, images: bool = False) -> list[tuple[str, Path]]:
+    """The case name and path of each label map, or of each image, that is named or lies in a named folder."""
+    found: list[tuple[str, Path]] = []
     for path in paths:
-        name, suffix = split_name(path.name)
-        if path.is_dir():
-            yield from ((normal_text("_".join(s.relative_to(folder).parts)), s) for s in _series_below(path))
-        elif suffix and not (suffix.startswith(".img") and name in headers):
-            yield normal_text(name), path
+        if not path.exists():
+            problems.append(f"{path} does not exist. Check the path.")
+        elif not path.is_dir() or is_dicom_series(path):
+            found.append((printable(split_name(Path(os.path.abspath(path)).name)[0]), path))
+        else:
+            search = Search.of(path)
+            if images:
+                labels = [scan for scan in search.scans if scan.evidence.kind != "image"]
+                search.leave_out(labels, "labels or masks by their names (name such a file itself to predict it)")
+            else:
+                search.leave_out(_images_among_labels(search.scans), "images")
+            search.report()
+            found += [(scan.name, scan.path) for scan in search.scans]
+            if not search.scans:
+                problems.append(f"{path} holds no scans in a known format. Give the folder that they are in.")
+    # A file named twice, or by both halves of a .hdr/.img pair, is one scan.
+    once: dict[tuple[Path, str], tuple[str, Path]] = {}
+    for name, path in found:
+        once.setdefault(
+            (path.parent.resolve(), re.sub(r"\.img(\.gz)?$", r".hdr\1", path.name, flags=re.I)), (name, path)
+        )
+    return list(once.values())
 
 
-def _series_below(folder: Path) -> Iterator[Path]:
-    if is_dicom_series(folder):
-        yield folder
-        return
-    for path in entries(folder):
-        if path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
-            yield from _series_below(path)
+def _images_among_labels(scans: list[Found]) -> list[Found]:
+    """Label maps may have any name, so a file is an image only by its folder, or where another file labels it."""
+    labelled = {bare_name(scan.name) for scan in scans if scan.evidence.kind != "image"}
+    return [
+        scan
+        for scan in scans
+        if scan.evidence.kind == "image" and (not scan.evidence.doubt or bare_name(scan.name) in labelled)
+    ]
 
 
 def by_name(scans: Iterable[tuple[str, Path]], problems: list[str]) -> dict[str, Path]:
@@ -72,7 +156,7 @@ def by_name(scans: Iterable[tuple[str, Path]], problems: list[str]) -> dict[str,
     for name, path in scans:
         paths[name].append(path)
     problems += [
-        f"{' and '.join(map(str, same))} give the same case name, {name}. Rename or remove one."
+        f"{' and '.join(map(str, same))} give the same case name, {name}. Rename one, or leave it out."
         for name, same in paths.items()
         if len(same) > 1
     ]

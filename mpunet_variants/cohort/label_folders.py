@@ -3,28 +3,13 @@
 import os
 from pathlib import Path
 
-from mpunet_variants.cohort.finding import by_name, child, is_dicom_series, scans_in, with_channels_grouped
-from mpunet_variants.cohort.layouts import Dataset, describe_from_json, masks_beside
+from mpunet_variants.cohort.finding import by_name, child, scans_at, scans_in, with_channels_grouped
+from mpunet_variants.cohort.layouts import SUBJECT_TABLES, Dataset, describe_from_json
 from mpunet_variants.cohort.pairing import partners
-from mpunet_variants.support.tables import normal_text
-from mpunet_variants.volumes.reading import split_name
+from mpunet_variants.support.console import say
+from mpunet_variants.volumes.reading import is_picture_file
 
-
-def scans_at(paths: list[Path], problems: list[str]) -> list[tuple[str, Path]]:
-    """The case name and path of each scan that is named, or that lies in a named folder."""
-    found: list[tuple[str, Path]] = []
-    for path in paths:
-        if not path.exists():
-            problems.append(f"{path} does not exist. Check the path.")
-        elif not path.is_dir() or is_dicom_series(path):
-            found.append((normal_text(split_name(Path(os.path.abspath(path)).name)[0]), path))
-        elif inside := list(scans_in(path)):
-            found += inside
-        else:
-            problems.append(f"{path} holds no scans in a known format. Give the folder that they are in.")
-    # A file named twice, or by both halves of a .hdr/.img pair, is one scan.
-    once = {(n, path.parent.resolve(), split_name(path.name)[1].replace(".img", ".hdr")): path for n, path in found}
-    return [(name, path) for (name, *_), path in once.items()]
+__all__ = ["Surroundings", "scans_at"]
 
 
 class Surroundings:
@@ -34,13 +19,21 @@ class Surroundings:
         self._labels = labels = Path(os.path.abspath(labels))
         self._in_dataset = labels.is_dir() and labels.name.lower().startswith("labels")
         folders = [labels] * labels.is_dir() + [labels.parent] * self._in_dataset
-        tables = (child(folder, "subjects.csv", "subjects.tsv") for folder in folders)
+        tables = (child(folder, *SUBJECT_TABLES) for folder in folders)
         self.dataset = Dataset(subjects_table=next(filter(None, tables), None))
         if self._in_dataset and (description := child(labels.parent, "dataset.json")):
             describe_from_json(self.dataset, description)
 
     def masks(self) -> Path | None:
-        return masks_beside(self._labels) if self._in_dataset else None
+        """Pictures' masks of the field of view. Volumes use masks only where the user names them."""
+        ending = self._labels.name[len("labels") :]
+        folder = self._in_dataset and child(self._labels.parent, *(name + ending for name in ("masks", "mask", "fov")))
+        if not (folder and folder.is_dir()):
+            return None
+        if all(is_picture_file(path) for _, path in scans_in(folder)):
+            return folder
+        say(f"{folder} is not used. If it holds fields of view that should limit the scores, name it with --masks.")
+        return None
 
     def images(self, cases: dict[str, Path]) -> dict[str, tuple[str, tuple[Path, ...]]]:
         """The name and files of each case's image."""

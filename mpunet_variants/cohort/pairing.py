@@ -1,46 +1,79 @@
-"""Match the files of two folders by name."""
+"""Match two sets of files by name: the one mechanism behind every layout."""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-# Endings that say what a file is, not whose it is: Image_01L_1stHO, 21_manual1, 21_training_mask.
-_KIND = r"\d(?:st|nd|rd|th)ho|manual\d*|training|test|mask|fov|labels?|seg|segmentation|gt|pred|prediction|image|img"
-_KINDS = re.compile(rf"(?:[_\-. ]+(?:{_KIND}))+$")
+from mpunet_variants.cohort.names import bare_name
 
 
-def partners(names: Collection[str], files: Mapping[str, Path], problems: list[str]) -> dict[str, str]:
-    """For each name that has one, the name of its partner among `files`.
+@dataclass(frozen=True)
+class Match:
+    partners: tuple[str, ...]
+    reason: str
 
-    Letter case may differ, and so may an ending that names the kind of file, or that all the files share.
 
-    >>> partners(["21_training", "a_1", "b"], dict.fromkeys(["21_manual1", "a_2", "B"], Path()), [])
-    {'b': 'B', '21_training': '21_manual1'}
+def matches(names: Collection[str], files: Mapping[str, Path], problems: list[str]) -> dict[str, Match]:
+    """For each name that has any, its partners among `files`, by the first rule that gives some.
+
+    >>> files = dict.fromkeys(["21_manual1", "a_2", "B", "k_femur", "k_tibia"], Path())
+    >>> {name: match.partners for name, match in matches(["21_training", "a_1", "b", "k"], files, []).items()}
+    {'b': ('B',), '21_training': ('21_manual1',), 'k': ('k_femur', 'k_tibia')}
     """
-    backwards = os.path.commonprefix([name.casefold()[::-1] for name in files])  # noqa: RUF071
-    shared = re.search(r"[_\-. ]\D.*|$", backwards[::-1])
-    ending = shared[0] if shared and len(files) > 1 else ""
-
-    def bare(name: str) -> str:
-        return _KINDS.sub("", name.casefold())
-
-    found = {name: name for name in names if name in files}
-    for own_key, their_key in [
-        (str.casefold, str.casefold),
-        (bare, bare),
-        (str.casefold, lambda name: name.casefold().removesuffix(ending)),
-    ]:
-        seekers, offers, taken = defaultdict(list), defaultdict(list), set(found.values())
-        for name in (name for name in names if name not in found):
-            seekers[own_key(name)].append(name)
-        for name in (name for name in files if name not in taken):
-            offers[their_key(name)].append(name)
-        for key, [name, *rivals] in seekers.items():
+    ending = _shared_ending(files)
+    rules: list[tuple[str, Callable[[str], str], Callable[[str], str]]] = [
+        ("the same name", str, str),
+        ("the same name", str.casefold, str.casefold),
+        ("the same name, but for words such as image and seg", bare_name, bare_name),
+        ("the same name, but for nnU-Net's _0000", _without_channel, _without_channel),
+        (f"the same name, but for {ending}", bare_name, lambda name: bare_name(name.casefold().removesuffix(ending))),
+    ]
+    found: dict[str, Match] = {}
+    free = dict.fromkeys(files)
+    for reason, own_key, their_key in rules:
+        offers = _grouped(free, their_key)
+        for key, [name, *rivals] in _grouped([name for name in names if name not in found], own_key).items():
             if key in offers and not rivals:
-                found[name] = offers[key][0]
+                found[name] = Match((offers[key][0],), reason)
+                for offer in offers[key]:
+                    del free[offer]
                 if len(offers[key]) > 1:
                     listing = " and ".join(str(files[offer]) for offer in offers[key])
                     problems.append(f"{listing} all belong to {name}. Keep one of them in that folder.")
+    owners = _grouped(names, bare_name)
+    for key, offered in _grouped(free, lambda offer: _owner(bare_name(offer), owners)).items():
+        if key and len(owners[key]) == 1 and owners[key][0] not in found:
+            found[owners[key][0]] = Match(tuple(offered), "one mask for each structure, under the image's name")
     return found
+
+
+def partners(names: Collection[str], files: Mapping[str, Path], problems: list[str]) -> dict[str, str]:
+    """For each name that has exactly one partner among `files`, that partner's name."""
+    found = matches(names, files, problems)
+    return {name: match.partners[0] for name, match in found.items() if len(match.partners) == 1}
+
+
+def _grouped(names: Collection[str], key: Callable[[str], str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for name in names:
+        groups[key(name)].append(name)
+    return groups
+
+
+def _without_channel(name: str) -> str:
+    return bare_name(name.removesuffix("_0000"))
+
+
+def _shared_ending(names: Collection[str]) -> str:
+    backwards = os.path.commonprefix([name.casefold()[::-1] for name in names])  # noqa: RUF071
+    shared = re.search(r"[_\-. ]\D.*", backwards[::-1])
+    return shared[0] if shared and len(names) > 1 else ""
+
+
+def _owner(name: str, owners: Collection[str]) -> str:
+    """The longest of `owners` that `name` continues with a word."""
+    cuts = [cut.start() for cut in re.finditer(r"_(?=[^\W\d])", name)]
+    return next((name[:cut] for cut in reversed(cuts) if name[:cut] in owners), "")

@@ -10,7 +10,7 @@ from nibabel.affines import from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from mpunet_variants.support.files import write_bytes
+from mpunet_variants.support.provenance import OutputFolder
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.writing import nifti_bytes
 
@@ -61,4 +61,4 @@ def write_phantoms(folder: Path, seeds: range, spacing_mm: tuple[float, float, f
     for seed in seeds:
         image, labels, grid = knee_phantom(seed, spacing_mm)
         for part, voxels in (("images", image), ("labels", labels)):
-            write_bytes(folder / part / f"phantom_{seed:03}.nii.gz", nifti_bytes(voxels, grid))
+            OutputFolder(folder, aside="yours").write(f"{part}/phantom_{seed:03}.nii.gz", nifti_bytes(voxels, grid))

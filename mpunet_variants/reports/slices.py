@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from mpunet_variants.reports.colours import class_colours
-from mpunet_variants.reports.figures import as_text, save_figure
+from mpunet_variants.reports.figures import as_text
 from mpunet_variants.reports.overlays import busiest_slices, overlay, shown_planes
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import Image, LabelMap
@@ -32,9 +32,7 @@ def add_class_legend(figure: Figure, classes: dict[int, str], place: Any) -> Non
     figure.legend(patches, names, loc=place, ncols=6, frameon=False, fontsize=9)
 
 
-def save_overlays(
-    path: Path, titles: list[str], scans: Iterable[tuple[Image, LabelMap]], classes: dict[int, str]
-) -> None:
+def overlays(titles: list[str], scans: Iterable[tuple[Image, LabelMap]], classes: dict[int, str]) -> Figure:
     """A row of three planes for each scan; pictures go two to a row."""
     panels = [
         (overlay(image, labels, list(classes), axis, index), image.grid, axis, as_text(f"{title} {planes[axis]}"))
@@ -50,4 +48,4 @@ def save_overlays(
     for number, panel in enumerate(panels, 1):
         show_plane(figure.add_subplot(rows, columns, number), *panel)
     add_class_legend(figure, classes, "lower center")
-    save_figure(path, figure)
+    return figure

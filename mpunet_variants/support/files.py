@@ -79,7 +79,7 @@ def locked(folder: Path) -> Iterator[None]:
         except Timeout:
             raise MpvError(f"Another mpv process is already working on {folder}. Wait for it, or stop it.") from None
     try:
-        for leftover in folder.glob(".*.part"):
+        for leftover in folder.glob(f".{'[0-9a-f]' * 32}.part"):
             leftover.unlink()
         yield
     finally:

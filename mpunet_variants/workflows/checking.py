@@ -1,6 +1,6 @@
 """Find a cohort, check it, and describe it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,18 +9,21 @@ from typing import Any
 import numpy as np
 
 from mpunet_variants.cohort.cases import Case
-from mpunet_variants.cohort.layouts import find_dataset
+from mpunet_variants.cohort.layouts import Dataset, find_dataset
 from mpunet_variants.cohort.store import Store, Summary
 from mpunet_variants.cohort.subjects import with_subjects
 from mpunet_variants.cohort.survey import Pair, survey
-from mpunet_variants.errors import MpvError
-from mpunet_variants.reports.slices import save_overlays
+from mpunet_variants.errors import MpvError, raise_all
+from mpunet_variants.reports.slices import overlays
+from mpunet_variants.reports.figures import figure_bytes
+from mpunet_variants.support.provenance import OutputFolder
 from mpunet_variants.settings.config_file import full_key, validated
 from mpunet_variants.settings.schema import Reading, unnamed
 from mpunet_variants.support.console import listed, say, say_table
 from mpunet_variants.support.files import PathLike
 
 PICTURED_CASES = 4
+PICTURE, PICTURE_FORMATS = "mpv-check.png", (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".pdf", ".svg")
 
 
 @dataclass(frozen=True)
@@ -37,38 +40,78 @@ class Cohort:
         return {value: self.class_names.get(value, unnamed(value)) for value in sorted(values)}
 
 
+@dataclass(frozen=True)
+class SubjectOptions:
+    """What the user said of who is who."""
+
+    table: PathLike | None = None
+    pattern: str | None = None
+    independent: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.table or self.pattern or self.independent)
+
+
 def check(
     data: PathLike,
     *,
     subjects: PathLike | None = None,
     subject_pattern: str | None = None,
+    independent_cases: bool = False,
     settings: Mapping[str, Any] | None = None,
     picture: PathLike | None = None,
 ) -> Cohort:
-    """Check a data folder and print a summary. Raises `MpvError`, listing every problem, if there are any."""
-    cohort = checked_cohort(Path(data), subjects, subject_pattern, settings or {}, None)
-    describe(cohort, cohort.classes(cohort.cases), Path(picture) if picture else None, None)
+    """Check a data folder and print a summary. Raises `MpvError`, listing every problem, if there are any.
+
+    `picture` is a file, or a folder, for some slices with their labels.
+    """
+    target = _picture_path(Path(picture)) if picture else None
+    who = SubjectOptions(subjects, subject_pattern, independent_cases)
+    cohort = checked_cohort(find_dataset(Path(data)), who, settings or {}, None)
+    describe(cohort, cohort.classes(cohort.cases), target, None)
     say(f"No problems found. Next: mpv init-project PROJECT --data {data}")
     return cohort
 
 
-def checked_cohort(
-    data: Path, subjects: PathLike | None, pattern: str | None, overrides: Mapping[str, Any], store: Store | None
-) -> Cohort:
-    dataset = find_dataset(data)
+def _picture_path(path: Path) -> Path:
+    if path.is_dir() or not path.suffix:
+        return path / PICTURE
+    if path.suffix.lower() not in PICTURE_FORMATS:
+        raise MpvError(f"Cannot draw into {path}. Name a folder, or a file ending in {', '.join(PICTURE_FORMATS)}.")
+    return path
+
+
+def checked_cohort(dataset: Dataset, who: SubjectOptions, overrides: Mapping[str, Any], store: Store | None) -> Cohort:
     given = {full_key(key).removeprefix("data."): value for key, value in overrides.items()}
     values = {"ignore_label": dataset.ignore_label, "channels": dataset.channels} | given
     reading = validated(Reading, {name: values.get(name) for name in Reading.model_fields}, "--set")
-    table = Path(subjects) if subjects else None if pattern else dataset.subjects_table
+    dataset.report()
+    table = Path(who.table) if who.table else None if who else dataset.subjects_table
     cases = dataset.cases
     try:
-        cases = with_subjects(cases, table, pattern)
+        cases = with_subjects(cases, table, who.pattern, independent=who.independent)
     except MpvError as error:
         dataset.problems.append(str(error))
     summaries = survey(cases, reading, store, dataset.problems)
     names = {int(key.removeprefix("classes.")): str(name) for key, name in given.items() if key.startswith("classes.")}
+    if dataset.declared_values and "classes" not in given:
+        _check_declared(cases, summaries, {*dataset.declared_values, *names, reading.ignore_label})
     reading = reading.model_copy(update={"channels": len(summaries[cases[0].name].scaling)})
     return Cohort(cases, summaries, reading, dataset.class_names | names)
+
+
+def _check_declared(cases: list[Case], summaries: dict[str, Summary], declared: set[int | None]) -> None:
+    holders = defaultdict(list)
+    for case in cases:
+        for value in set(summaries[case.name].values) - declared:
+            holders[value].append(case.labels[0])
+    raise_all(
+        [
+            f"The label {value} is not in dataset.json, but is in {listed(paths)}. Correct those files, add it to "
+            f"dataset.json, or name it with --set classes.{value}=NAME."
+            for value, paths in sorted(holders.items())
+        ]
+    )
 
 
 def describe(cohort: Cohort, classes: dict[int, str], picture: Path | None, store: Store | None) -> None:
@@ -100,5 +143,6 @@ def describe(cohort: Cohort, classes: dict[int, str], picture: Path | None, stor
             store.scan(cohort.summaries[case.name]) if store else Pair.open(case, cohort.reading.orientation).read()[1]
             for case in shown
         )
-        save_overlays(picture, [case.name for case in shown], ((scan.image, scan.labels) for scan in loaded), classes)
+        figure = overlays([case.name for case in shown], ((scan.image, scan.labels) for scan in loaded), classes)
+        OutputFolder(picture.parent).write(picture.name, figure_bytes(figure, picture.suffix[1:].lower()))
         say(f"Wrote {picture}: look whether the labels lie on the anatomy.")

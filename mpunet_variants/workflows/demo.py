@@ -7,7 +7,9 @@ import numpy as np
 from mpunet_variants.analysis.scores import score_case
 from mpunet_variants.cohort.phantom import CLASSES, write_phantoms
 from mpunet_variants.errors import MpvError
-from mpunet_variants.reports.slices import save_overlays
+from mpunet_variants.reports.slices import overlays
+from mpunet_variants.reports.figures import figure_bytes
+from mpunet_variants.support.provenance import OutputFolder
 from mpunet_variants.support.console import say, say_table
 from mpunet_variants.support.files import PathLike, write_bytes
 from mpunet_variants.volumes.reading import open_scan, read_image, read_labels
@@ -36,9 +38,8 @@ def demo(folder: PathLike = "mpv-demo", *, steps: int = STEPS) -> float:
     image = read_image(open_scan(folder / "unseen/images" / path.name))
     truth, guess = (read_labels(open_scan(file)) for file in (folder / "unseen/labels" / path.name, path))
     dice = np.array([row["dice"] for row in score_case(truth, guess, truth.grid)])
-    save_overlays(
-        folder / "overlay.png", ["phantom, true", "phantom, predicted"], [(image, truth), (image, guess)], CLASSES
-    )
+    figure = overlays(["phantom, true", "phantom, predicted"], [(image, truth), (image, guess)], CLASSES)
+    OutputFolder(folder).write("overlay.png", figure_bytes(figure))
     say_table("The unseen phantom:", ["class", "Dice"], zip(CLASSES.values(), dice.tolist(), strict=True))
     say(f"Mean Dice on the unseen phantom: {dice.mean():.3f}")
     say(f"Wrote {folder / 'overlay.png'}. Next, with your own scans: mpv init-project PROJECT --data DIR")

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mpunet_variants.cohort.cases import write_cases
+from mpunet_variants.cohort.cases import cases_bytes
+from mpunet_variants.cohort.layouts import find_dataset
+from mpunet_variants.workflows.earlier import Earlier
+from dataclasses import replace
 from mpunet_variants.cohort.splitting import with_roles, without_tests
 from mpunet_variants.errors import MpvError
 from mpunet_variants.networks.registry import network_settings
@@ -17,7 +20,7 @@ from mpunet_variants.support.console import listed, say
 from mpunet_variants.support.files import PathLike, locked, relative
 from mpunet_variants.support.provenance import OutputFolder
 from mpunet_variants.training.plan import make_plan, plain_network
-from mpunet_variants.workflows.checking import checked_cohort, describe
+from mpunet_variants.workflows.checking import SubjectOptions, checked_cohort, describe
 from mpunet_variants.workflows.project import CASES, CONFIG, PLAN, Plan, Project
 
 
@@ -30,13 +33,15 @@ def init_project(
     views: int | None = None,
     subjects: PathLike | None = None,
     subject_pattern: str | None = None,
+    independent_cases: bool = False,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
 ) -> Settings:
     """Check the data, split it, plan every setting, and write `config.yaml` and `cases.csv`.
 
-    `settings` overrides planned values, as in `{"batch_size": 4}`.
+    `settings` overrides planned values, as in `{"batch_size": 4}`. With `overwrite`, test cases stay test cases, and
+    what the project knew of its data (subjects, class names, the ignore label and the orientation) is kept.
     """
     folder = Path(project)
     overrides = {full_key(key): value for key, value in (settings or {}).items()}
@@ -52,16 +57,19 @@ def init_project(
     is_new, store = not folder.exists(), Project(folder).store
     try:
         with locked(folder):
-            cohort = checked_cohort(Path(data), subjects, subject_pattern, overrides, store)
+            dataset, who = find_dataset(Path(data)), SubjectOptions(subjects, subject_pattern, independent_cases)
+            earlier = Earlier.read(Project(folder), dataset.cases)
+            cohort = checked_cohort(dataset, who, earlier.reading() | overrides, store)
+            cohort = replace(cohort, class_names=cohort.class_names | earlier.class_names())
             ignored = {cohort.reading.ignore_label}
-            cases = with_roles(cohort.cases, {n: set(s.values) - ignored for n, s in cohort.summaries.items()}, seed)
+            cases = earlier.applied(cohort.cases, keep_subjects=not who)
+            cases = with_roles(cases, {n: set(s.values) - ignored for n, s in cohort.summaries.items()}, seed)
             used = without_tests(cases)
             classes = overrides.get("data.classes", cohort.classes(used))
             described = validated(Data, cohort.reading.model_dump() | {"classes": classes}, str(data))
             scans = [cohort.summaries[case.name] for case in used]
             plan = make_plan(scans, described, core=model, preset=preset, views=views, seed=seed, overrides=overrides)
             describe(cohort, plan.data.classes, folder / "check.png", store)
-            write_cases(folder / CASES, cases)
             record = Plan(
                 written=plan,
                 overrides=overrides,
@@ -71,6 +79,7 @@ def init_project(
             )
             files = OutputFolder(folder)
             files.write(PLAN, record.model_dump_json(indent=1).encode())
+            files.write(CASES, cases_bytes(cases, folder))
             files.write(CONFIG, settings_bytes(plan))
     except BaseException:
         if is_new and not (folder / CONFIG).exists():

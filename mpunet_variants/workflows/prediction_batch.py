@@ -1,13 +1,13 @@
 """Predict a batch of scans, reading the next and writing the last while the network works."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from mpunet_variants.cohort.finding import by_name, with_channels_grouped
-from mpunet_variants.cohort.label_folders import scans_at
+from mpunet_variants.cohort.finding import CHANNEL_SUFFIX, by_name, scans_at, with_channels_grouped
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.inference.prediction import Prediction
 from mpunet_variants.inference.segmenter import Segmenter
@@ -84,11 +84,14 @@ class Batch:
 
     def find(self, paths: list[Path]) -> Scans:
         clashes: list[str] = []
-        named = by_name(scans_at(paths, self.tally.failures), clashes)
+        named = by_name(scans_at(paths, self.tally.failures, images=True), clashes)
         inputs = {path.resolve() for path in named.values()}
-        by_channel = self.segmenter.settings.data.channels > 1 or self.segmenter.manifest.seen.channel_files
-        by_channel |= len(named) > 1 and all(name.endswith("_0000") for name in named)
-        scans = with_channels_grouped(named, whole=() if by_channel else named)
+        grouped = with_channels_grouped(named, whole=[n for n, path in named.items() if not self._is_channel(n, path)])
+        # However it is reached, a scan keeps the name under which it was first predicted here.
+        earlier = {record.input_path: case for case, record in self.outputs.records().items()}
+        renamed = [(earlier.get(_place(scan), case), scan) for case, scan in grouped.items()]
+        by_name(((case, scan[0]) for case, scan in renamed), clashes)
+        scans = dict(renamed)
         clashes += [
             f"{target} is an input, and is never overwritten. Choose another folder with -o."
             for case, scan in scans.items()
@@ -99,6 +102,18 @@ class Batch:
             clashes.append(f"Predictions in {self.outputs.path} would pass for scans. Choose another folder with -o.")
         raise_all(clashes)
         return scans
+
+    def _is_channel(self, name: str, path: Path) -> bool:
+        """Whether a file is one of nnU-Net's case_0000, case_0001, ..., judged by itself and the model alone."""
+        match, channels = CHANNEL_SUFFIX.fullmatch(name), self.segmenter.settings.data.channels
+        if not match:
+            return False
+        if channels > 1:
+            with suppress(MpvError):  # reported when the scan is read
+                return open_scan(path).channels < channels
+            return True
+        # In case_0000 the number is all that tells cases apart; in case_7_0000 it is not.
+        return self.segmenter.manifest.seen.channel_files or (match[2] == "0000" and match[1][-1].isdecimal())
 
     def run(self, scans: Scans) -> Tally:
         write_classes(self.request.output, self.segmenter.settings.data)

@@ -1,5 +1,7 @@
 """A project's folder, and what its user chose."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,9 +10,11 @@ from pydantic import BaseModel, ValidationError
 
 from mpunet_variants.cohort.cases import Case, read_cases
 from mpunet_variants.cohort.store import Store, Summary
+from mpunet_variants.cohort.layouts import Dataset, find_dataset
+from mpunet_variants.support.console import listed, say, warn
 from mpunet_variants.errors import MpvError
 from mpunet_variants.networks.registry import core_names, network_settings
-from mpunet_variants.settings.config_file import differences, overridden, read_settings
+from mpunet_variants.settings.config_file import SECTIONS, differences, overridden, read_settings
 from mpunet_variants.settings.schema import Network, Settings
 from mpunet_variants.training.plan import make_plan
 
@@ -78,6 +82,26 @@ class Project:
         ]
         return min((_without_names(differences(settings, other)) for other in plans), key=len)
 
+    def name_what_is_unused(self, cases: list[Case]) -> None:
+        """Warn of scans that have joined the data since the project was made, and of edits that have no effect."""
+        plan, settings = self.plan(), self.settings()
+        data = self.folder / plan.data if plan else _data_folder(cases)
+        known = {path.resolve() for case in cases for path in case.image}
+        with suppress(MpvError, OSError):  # the data may since have been arranged otherwise
+            dataset = find_dataset(data) if data else Dataset()
+            images = {case.name: case.image[0] for case in dataset.cases} | dataset.unlabelled
+            removed = set(plan.cases if plan else ())  # a row that the user deleted is no news
+            if new := [name for name, path in images.items() if path.resolve() not in known and name not in removed]:
+                warn(
+                    f"These scans are not in {self.folder / CASES}, and are not used: {listed(new)}. To take them in, "
+                    f"run `mpv init-project {self.folder} --data {os.path.normpath(data or '')} --overwrite`."
+                )
+        if idle := [key for key in (_edits(self._config(), plan) if plan else ()) if not _has_effect(key, settings)]:
+            say(f"With this architecture, schedule and placement, these settings have no effect: {listed(idle)}.")
+        if plan and settings.network.core != plan.written.network.core:
+            size = differences(settings, self._config())
+            say(f"{settings.network.core} brings its own size: {listed(f'{k}={v}' for k, v in size.items()) or 'same'}.")
+
     def _config(self) -> Settings:
         if not (self.folder / CONFIG).is_file():
             raise MpvError(f"{self.folder} is not a project: it has no {CONFIG}. Make one with `mpv init-project`.")
@@ -92,3 +116,22 @@ def _without_names(values: dict[str, Any]) -> dict[str, Any]:
     """Without what a plan takes as arguments."""
     arguments = ("data.", "network.core", "seed", "preset", "format")
     return {key: value for key, value in values.items() if not key.startswith(arguments)}
+
+
+def _data_folder(cases: list[Case]) -> Path | None:
+    """Format 1 did not store it; it is known where all images lie in one images/."""
+    [folder, *others] = {case.image[0].parent for case in cases}
+    return folder.parent if not others and folder.name.lower().startswith("images") else None
+
+
+def _has_effect(key: str, settings: Settings) -> bool:
+    section, _, name = key.partition(".")
+    network, training = settings.network, settings.training
+    is_chain = bool(network_settings(network.core, settings.preset).depths)
+    applies = {
+        "Chains": is_chain or ":" in network.core,
+        "plateau": training.schedule == "plateau",
+        "patches": training.placement == "patches",
+    }
+    topic = (SECTIONS[section].model_fields[name].description or "").partition(":")[0]
+    return applies.get(topic, True) and not (key == "network.levels" and is_chain and network.depths)

@@ -23,7 +23,7 @@ from mpunet_variants.support.files import PathLike, digest_files, locked
 from mpunet_variants.training.checkpoint import Arrays
 from mpunet_variants.workflows.info import say_validation
 from mpunet_variants.workflows.project import CASES, CONFIG, Project
-from mpunet_variants.workflows.training_job import CHECKPOINT, HISTORY, Job
+from mpunet_variants.workflows.training_job import CHECKPOINT, HISTORY, Job, discard_checkpoint
 
 
 def train(
@@ -51,13 +51,15 @@ def train(
     start = _starting_point(init_from, settings) if init_from else None
     with locked(folder):
         store = Project(folder).store
+        Project(folder).name_what_is_unused(cases)
         summaries = survey(cases, settings.data, store)
         resuming = (folder / CHECKPOINT).exists() and not restart
         store.keep_only({summary.key for summary in summaries.values()}, with_derived=resuming)
         job = Job(folder, settings, without_tests(cases), summaries, store, start)
         if restart:
-            (folder / CHECKPOINT).unlink(missing_ok=True)
+            discard_checkpoint(folder)
         elif job.is_finished():
+            job.rename_classes()
             say(f"{folder / MODEL_NAME} is already trained, and was left as it is. To train again, add --restart.")
             say(f"Next: mpv predict {folder} SCANS -o PREDICTIONS")
             return folder / MODEL_NAME

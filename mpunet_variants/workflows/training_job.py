@@ -36,9 +36,20 @@ CHECKPOINT, HISTORY, HISTORY_PLOT = "checkpoint.npz", "history.csv", "history.pn
 FINE_TUNING_RATE = 0.3  # of the planned one: a few scans at the full rate undo what many taught
 
 
+def discard_checkpoint(folder: Path) -> None:
+    """It is saved too often to be stamped; one that opens is mpv's own."""
+    if (folder / CHECKPOINT).exists():
+        try:
+            load_checkpoint(folder / CHECKPOINT)
+        except MpvError:
+            OutputFolder(folder).set_aside(CHECKPOINT)
+        else:
+            (folder / CHECKPOINT).unlink()
+
+
 def discard_training(folder: Path) -> None:
     """Delete a training's checkpoint, model and history, as far as they are mpv's own."""
-    (folder / CHECKPOINT).unlink(missing_ok=True)
+    discard_checkpoint(folder)
     for name in (MODEL_NAME, HISTORY, HISTORY_PLOT):
         OutputFolder(folder).remove(name)
     if (folder / MODEL_NAME).exists():  # format 1 kept no record of it
@@ -135,6 +146,7 @@ class Job:
                     self._summaries, list(settings.data.classes), channel_files=all(map(has_channel_files, self.cases))
                 ),
                 validation=state.validation,
+                postprocessing=state.postprocessing,
                 effort=Effort(
                     budget=(state.minutes, state.steps),
                     steps=state.main.step,

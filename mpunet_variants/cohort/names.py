@@ -1,0 +1,129 @@
+"""What a file's path says: whose scan it is, and whether it holds an image or labels.
+
+Everything here follows from one path alone, so a case's name never depends on its neighbours.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from mpunet_variants.support.tables import normal_text
+
+IMAGE_WORDS = r"images?|imgs?|imaging|scans?|volumes?|raw|rawdata"
+LABEL_WORDS = (
+    r"labels?(?:[_\-. ]?(?:all|map))?|segs?|segm|dseg|segmentations?|gt|ground[_\-. ]?truth|annotations?"
+    r"|\d(?:st|nd|rd|th)(?:ho|_manual)|manual\d*"
+)
+MASK_WORDS = r"masks?|fov"
+# Folders and file names that say nothing of the case.
+PLAIN_WORDS = r"anat|data|dicoms?|dcm|nifti|nii|nrrd|ct|mri?|derivatives"
+ROLE_OF_FOLDER = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+ROLE_OF_FOLDER |= dict.fromkeys(("val", "valid", "validation"), "validation")
+ROLE_OF_ENDING = {"ts": "test", "val": "validation"}  # of nnU-Net's imagesTs and the like; imagesTr is split anew
+
+_SEPARATOR = r"[_\-. ]"
+_KIND_FOLDER = re.compile(
+    rf"(?:(?P<image>{IMAGE_WORDS})|(?P<labels>{LABEL_WORDS})|(?P<mask>{MASK_WORDS}))(?P<role>tr|ts|val)?",
+    re.IGNORECASE,
+)
+_KIND_WORD = re.compile(
+    rf"(?<![a-z])(?:{IMAGE_WORDS}|{LABEL_WORDS}|{MASK_WORDS}|training|test|pred|prediction|dicom)(?![a-z])"
+)
+_PLAIN = re.compile(rf"{IMAGE_WORDS}|{LABEL_WORDS}|{MASK_WORDS}|{PLAIN_WORDS}", re.IGNORECASE)
+_BIDS_SUFFIXES = re.compile(r"(?:_[a-zA-Z0-9]+)+$")
+# Python keeps the bytes of a name that is not UTF-8 as surrogates, which cannot be printed or saved.
+_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
+
+
+def printable(name: str) -> str:
+    return normal_text(name.translate(_LATIN_1))
+
+
+def bare_name(name: str) -> str:
+    """A name without the words that say what kind of file it is.
+
+    >>> [bare_name(name) for name in ("21_manual1", "K0_label_all", "volume-7", "label0001", "segment_3")]
+    ['21', 'k0', '7', '0001', 'segment_3']
+    """
+    return re.sub(rf"{_SEPARATOR}+", "_", _KIND_WORD.sub("_", name.casefold())).strip("_")
+
+
+@dataclass(frozen=True)
+class Found:
+    """A scan's file or DICOM folder, with the folders that lead to it from the one that was searched."""
+
+    path: Path
+    folders: tuple[str, ...]
+    stem: str
+    is_segmentation: bool = False  # its format holds nothing else
+
+    @cached_property
+    def name(self) -> str:
+        """The folders and the file's name joined with `_`, without what repeats or says nothing of the case.
+
+        >>> paths = "001/001_ED", "case_7/imaging", "imagesTr/a/b", "sub-01/ses-2/anat/sub-01_ses-2_T1w", "image"
+        >>> [Found(Path(), tuple(path.split("/")[:-1]), path.split("/")[-1]).name for path in paths]
+        ['001_ED', 'case_7', 'a_b', 'sub-01_ses-2', 'image']
+        """
+        if self.folders[-1:] == ("anat",) and self.stem.startswith("sub-"):
+            return _BIDS_SUFFIXES.sub("", self.stem)  # its entities hold all that its folders do
+        name = "" if _PLAIN.fullmatch(self.stem) else self.stem
+        for folder in reversed(self.folders):
+            says_nothing = (
+                _PLAIN.fullmatch(folder) or _KIND_FOLDER.fullmatch(folder) or folder.lower() in ROLE_OF_FOLDER
+            )
+            if not says_nothing and not re.search(rf"(?<![^\W_]){re.escape(folder)}(?![^\W_])", name, re.IGNORECASE):
+                name = f"{folder}_{name}" if name else folder
+        return name or self.stem
+
+    @cached_property
+    def _kind_folder(self) -> tuple[int, re.Match[str]] | None:
+        """The first folder that names labels or masks; failing that, images."""
+        named = [(depth, match) for depth, name in enumerate(self.folders) if (match := _KIND_FOLDER.fullmatch(name))]
+        return min(named, key=lambda item: bool(item[1]["image"]), default=None)
+
+    @property
+    def role(self) -> str:
+        ending = (self._kind_folder[1]["role"] or "").lower() if self._kind_folder else ""
+        roles = (ROLE_OF_FOLDER.get(folder.lower()) for folder in self.folders)
+        return ROLE_OF_ENDING.get(ending) or next(filter(None, roles), "")
+
+    @cached_property
+    def evidence(self) -> "Evidence":
+        depth, folder = self._kind_folder or (0, None)
+        # At the top, under train/ and the like, or anywhere else.
+        depth = depth if all(name.lower() in ROLE_OF_FOLDER for name in self.folders[:depth]) else 2
+        if folder and folder["labels"]:
+            return Evidence("labels", 0 if folder[0].lower().startswith("labels") else 1, depth)
+        if folder and folder["mask"]:
+            return Evidence("mask", 3, depth)
+        if self.is_segmentation or _has_word(self.stem, LABEL_WORDS):
+            return Evidence("labels", 2, 0)
+        if _has_word(self.stem, MASK_WORDS):
+            return Evidence("mask", 4, 0)
+        if self.is_in_images:
+            return Evidence("image", 0, depth)
+        return Evidence("image", 2 if "derivatives" in self.folders else 1, 0)
+
+    @property
+    def is_in_images(self) -> bool:
+        return bool(self._kind_folder and self._kind_folder[1][0].lower().startswith("image"))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a file is taken for. Of several sets of files of one kind, that with the lowest `rank` counts."""
+
+    kind: str  # image, labels or mask
+    doubt: int
+    depth: int
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        return self.doubt, self.depth
+
+
+def _has_word(stem: str, words: str) -> bool:
+    """At either end, where tools put it."""
+    return bool(re.search(rf"^(?:{words})(?![a-z])|(?<![a-z])(?:{words})$", stem.lower()))
