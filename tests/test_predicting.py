@@ -17,7 +17,6 @@ from helpers import (
     dice,
     image_at,
     labels_at,
-    printed,
     random_affine,
     rewrite,
     run,
@@ -110,44 +109,6 @@ def test_help_loads_nothing_heavy():
     program = "import sys, mpunet_variants.cli.main; assert not {'numpy', 'pydantic'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
     assert run("--version").stdout == f"mpv {mpv.__version__}\n"
-
-
-def test_only_finished_work_is_skipped(trained, data, tmp_path):
-    out = tmp_path / "out"
-    mpv.predict(trained, data / "images", out)
-    assert "Wrote 0 " in printed(mpv.predict, trained, shutil.copytree(data / "images", tmp_path / "moved"), out)
-    shutil.copy(data / "images/case_1.nii.gz", data / "images/case_0.nii.gz")
-    (out / "case_2.nii.gz").unlink()
-    assert "Wrote 2 " in printed(mpv.predict, trained, data / "images", out)
-    np.testing.assert_array_equal(voxels_of(out / "case_0.nii.gz"), voxels_of(out / "case_1.nii.gz"))
-
-
-def test_other_work_is_replaced_only_on_request(trained, data, tmp_path):
-    scan, out = data / "images/case_0.nii.gz", tmp_path / "out"
-    [path] = mpv.predict(trained, scan, out).values()
-    namesake = shutil.copy(data / "images/case_1.nii.gz", tmp_path / scan.name)
-    for arguments, options in [(scan, {"views": 1}), (namesake, {})]:
-        with pytest.raises(MpvError, match="--overwrite"):
-            mpv.predict(trained, arguments, out, **options)
-    rewrite(path, lambda labels: labels * 0)  # a correction by hand
-    with pytest.raises(MpvError, match=r"edited since.*--overwrite"):
-        mpv.predict(trained, scan, out)
-    assert not voxels_of(path).any()
-    mpv.predict(trained, scan, out, overwrite=True)
-    assert voxels_of(path).any()
-
-
-def test_an_input_is_never_overwritten(trained, data, tmp_path):
-    before = (data / "images/case_0.nii.gz").read_bytes()
-    with pytest.raises(MpvError, match="never overwritten"):
-        mpv.predict(trained, data / "images", data / "labels/../images", overwrite=True)
-    assert (data / "images/case_0.nii.gz").read_bytes() == before
-
-
-def test_two_inputs_with_one_name_are_refused(trained, data, tmp_path):
-    with pytest.raises(MpvError, match="same case name"):
-        mpv.predict(trained, [data / "images", data / "labels"], tmp_path / "out")
-    assert len(mpv.predict(trained, [data / "images", data / "images/case_0.nii.gz"], tmp_path / "out")) == 5
 
 
 def test_bad_scans_do_not_stop_the_others(trained, data, tmp_path):

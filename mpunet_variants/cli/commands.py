@@ -79,10 +79,19 @@ def check(
     subject_pattern: SubjectPattern = None,
     independent_cases: Independent = False,
     overrides: Overrides = None,
-    picture: Annotated[Path, Option("--output", "-o", help="A file or folder for the picture.")] = Path("mpv-check.png"),
+    picture: Annotated[Path, Option("--output", "-o", help="A file or folder for the picture.")] = Path(
+        "mpv-check.png"
+    ),
 ) -> None:
     """List every problem of a data folder, and summarise it."""
-    mpv.check(data, subjects=subjects, subject_pattern=subject_pattern, independent_cases=independent_cases, settings=_settings(overrides), picture=picture)
+    mpv.check(
+        data,
+        subjects=subjects,
+        subject_pattern=subject_pattern,
+        independent_cases=independent_cases,
+        settings=_settings(overrides),
+        picture=picture,
+    )
 
 
 @app.command(epilog="Example: mpv init-project study --data knees/ --set classes.1=femoral")
@@ -107,7 +116,8 @@ def init_project(
         preset=preset,
         views=views,
         subjects=subjects,
-        subject_pattern=subject_pattern, independent_cases=independent_cases,
+        subject_pattern=subject_pattern,
+        independent_cases=independent_cases,
         seed=seed,
         settings=_settings(overrides),
         overwrite=overwrite,

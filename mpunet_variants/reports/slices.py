@@ -1,7 +1,6 @@
 """Slices of scans with their labels on top."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np

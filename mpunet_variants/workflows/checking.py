@@ -14,13 +14,13 @@ from mpunet_variants.cohort.store import Store, Summary
 from mpunet_variants.cohort.subjects import with_subjects
 from mpunet_variants.cohort.survey import Pair, survey
 from mpunet_variants.errors import MpvError, raise_all
-from mpunet_variants.reports.slices import overlays
 from mpunet_variants.reports.figures import figure_bytes
-from mpunet_variants.support.provenance import OutputFolder
+from mpunet_variants.reports.slices import overlays
 from mpunet_variants.settings.config_file import full_key, validated
 from mpunet_variants.settings.schema import Reading, unnamed
 from mpunet_variants.support.console import listed, say, say_table
 from mpunet_variants.support.files import PathLike
+from mpunet_variants.support.provenance import OutputFolder
 
 PICTURED_CASES = 4
 PICTURE, PICTURE_FORMATS = "mpv-check.png", (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".pdf", ".svg")

@@ -3,13 +3,12 @@
 import shutil
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mpunet_variants.cohort.cases import cases_bytes
+from mpunet_variants.cohort.cases import write_cases
 from mpunet_variants.cohort.layouts import find_dataset
-from mpunet_variants.workflows.earlier import Earlier
-from dataclasses import replace
 from mpunet_variants.cohort.splitting import with_roles, without_tests
 from mpunet_variants.errors import MpvError
 from mpunet_variants.networks.registry import network_settings
@@ -21,6 +20,7 @@ from mpunet_variants.support.files import PathLike, locked, relative
 from mpunet_variants.support.provenance import OutputFolder
 from mpunet_variants.training.plan import make_plan, plain_network
 from mpunet_variants.workflows.checking import SubjectOptions, checked_cohort, describe
+from mpunet_variants.workflows.earlier import Earlier
 from mpunet_variants.workflows.project import CASES, CONFIG, PLAN, Plan, Project
 
 
@@ -79,7 +79,7 @@ def init_project(
             )
             files = OutputFolder(folder)
             files.write(PLAN, record.model_dump_json(indent=1).encode())
-            files.write(CASES, cases_bytes(cases, folder))
+            write_cases(folder / CASES, cases)
             files.write(CONFIG, settings_bytes(plan))
     except BaseException:
         if is_new and not (folder / CONFIG).exists():

@@ -13,6 +13,7 @@ from mpunet_variants.support.machine import cores, nvidia_gpus
 from mpunet_variants.workflows.executors import Cluster, is_local, run_tasks
 from mpunet_variants.workflows.outputs import write_overview
 from mpunet_variants.workflows.prediction_batch import Batch, Request, Scans, Tally, file_name
+from mpunet_variants.workflows.project import with_present_names
 
 SCANS_PER_TASK = 25  # on a cluster: enough to pay for loading the model
 
@@ -37,6 +38,7 @@ def predict(
     folder, paths = Path(output), as_paths(inputs)
     request = Request(Path(model), folder, views, dense, probabilities, uncertainty, orientation, overwrite)
     batch = Batch(request)
+    data = with_present_names(request.model, batch.segmenter.settings.data)
     scans, tally = batch.find(paths), batch.tally
     if scans:
         check_writable(folder)
@@ -56,7 +58,7 @@ def predict(
         skipped = f"; {tally.skipped} were already done and skipped" if tally.skipped else ""
         say(f"Wrote {tally.written} predictions to {folder}{skipped}.")
         if tally.written or tally.skipped:
-            listing = write_overview(folder, batch.segmenter.settings.data)
+            listing = write_overview(folder, data)
             flagged = sum(bool(quality.flags) for quality in listing.values())
             say(f"{folder / PAGE} and {TABLE} show the most doubtful first; {flagged} of {len(listing)} have flags.")
             pictures = batch.segmenter.settings.planes.pictures

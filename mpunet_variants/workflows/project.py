@@ -9,13 +9,14 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from mpunet_variants.cohort.cases import Case, read_cases
-from mpunet_variants.cohort.store import Store, Summary
 from mpunet_variants.cohort.layouts import Dataset, find_dataset
-from mpunet_variants.support.console import listed, say, warn
+from mpunet_variants.cohort.store import Store, Summary
 from mpunet_variants.errors import MpvError
+from mpunet_variants.inference.model_file import MODEL_NAME
 from mpunet_variants.networks.registry import core_names, network_settings
 from mpunet_variants.settings.config_file import SECTIONS, differences, overridden, read_settings
-from mpunet_variants.settings.schema import Network, Settings
+from mpunet_variants.settings.schema import Data, Network, Settings
+from mpunet_variants.support.console import listed, say, warn
 from mpunet_variants.training.plan import make_plan
 
 CONFIG, CASES, PLAN = "config.yaml", "cases.csv", "plan.json"
@@ -99,8 +100,8 @@ class Project:
         if idle := [key for key in (_edits(self._config(), plan) if plan else ()) if not _has_effect(key, settings)]:
             say(f"With this architecture, schedule and placement, these settings have no effect: {listed(idle)}.")
         if plan and settings.network.core != plan.written.network.core:
-            size = differences(settings, self._config())
-            say(f"{settings.network.core} brings its own size: {listed(f'{k}={v}' for k, v in size.items()) or 'same'}.")
+            size = [f"{key}={value}" for key, value in differences(settings, self._config()).items()]
+            say(f"{settings.network.core} is used at its own size{': ' * bool(size)}{listed(size)}.")
 
     def _config(self) -> Settings:
         if not (self.folder / CONFIG).is_file():
@@ -135,3 +136,20 @@ def _has_effect(key: str, settings: Settings) -> bool:
     }
     topic = (SECTIONS[section].model_fields[name].description or "").partition(":")[0]
     return applies.get(topic, True) and not (key == "network.levels" and is_chain and network.depths)
+
+
+def with_present_names(model: Path, data: Data) -> Data:
+    """A model's classes, under the names that its project's `config.yaml` gives them now."""
+    folder = model.absolute() if model.is_dir() else model.absolute().parent
+    if not model.is_dir() and model.name != MODEL_NAME:
+        return data
+    # The project itself, or the one around its cv/<run>/<fold>.
+    candidates = [folder, *(above.parent for above in (folder, *folder.parents[:2]) if above.name == "cv")]
+    config = next((each / CONFIG for each in candidates if (each / CONFIG).is_file()), None)
+    if not config:
+        return data
+    present = read_settings(config).data.classes
+    if present.keys() != data.classes.keys():
+        warn(f"{config} has other classes than the model, which is used as it was trained. To apply them, train again.")
+        return data
+    return data.model_copy(update={"classes": present})

@@ -59,7 +59,6 @@ def train(
         if restart:
             discard_checkpoint(folder)
         elif job.is_finished():
-            job.rename_classes()
             say(f"{folder / MODEL_NAME} is already trained, and was left as it is. To train again, add --restart.")
             say(f"Next: mpv predict {folder} SCANS -o PREDICTIONS")
             return folder / MODEL_NAME
