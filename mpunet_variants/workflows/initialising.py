@@ -69,7 +69,7 @@ def init_project(
             described = validated(Data, cohort.reading.model_dump() | {"classes": classes}, str(data))
             scans = [cohort.summaries[case.name] for case in used]
             plan = make_plan(scans, described, core=model, preset=preset, views=views, seed=seed, overrides=overrides)
-            describe(cohort, plan.data.classes, folder / "check.png", store)
+            describe(replace(cohort, cases=cases), plan.data.classes, folder / "check.png", store)
             record = Plan(
                 written=plan,
                 overrides=overrides,
