@@ -59,7 +59,7 @@ def cube(value=1, at=2):
 
 def test_a_miss_counts_and_an_absent_class_does_not():
     rows = [
-        {"model": "m", "views": "", "name": "", "case": case} | row
+        {"model": "m", "views": "", "name": "", "case": case, "subject": case} | row
         for case, guess in {"right": cube(), "missed": cube(2)}.items()
         for row in with_undefined(scores_of(cube(), guess), [1, 2])
     ]

@@ -16,7 +16,9 @@ from helpers import BALL, BAR, TINY, dice, printed, rewrite, run, voxels_of, wri
 from mpunet_variants import MpvError
 from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.splitting import folds_of
+from mpunet_variants.errors import MpvWarning
 from mpunet_variants.inference.model_file import ModelFile
+from mpunet_variants.workflows.outputs import CORRECTED, read_classes
 from mpunet_variants.workflows.training_job import Job
 from test_cohort import rename
 from test_reading import ORDERS
@@ -112,6 +114,44 @@ def test_a_moved_study_repeats_nothing_and_a_failed_fold_spares_the_others(copy,
     mpv.cv(copy, **STUDY)
     assert trained == ["fold_0", "fold_1", "fold_0"]
     assert (copy / "cv/scores.csv").read_text() == before
+
+
+def test_corrections_and_renamed_classes_reach_a_finished_study(copy, tmp_path):
+    predictions, before = copy / "cv/unet_2v/predictions", pd.read_csv(copy / "cv/scores.csv")
+    shutil.copy(copy.parent / "labels/case_3.nii.gz", predictions)
+    with pytest.warns(MpvWarning, match="1 of the 7 predictions were corrected by hand"):
+        mpv.evaluate(predictions, copy.parent / "labels", tmp_path / "scored")
+    config = copy / "config.yaml"
+    config.write_text(config.read_text().replace("<b>50% ball</b>", "sphere"))
+    scores = mpv.cv(copy, **STUDY)
+    assert scores["dice"].tolist() == pytest.approx(before["dice"].tolist())
+    assert (predictions / CORRECTED / "case_3.nii.gz").read_bytes() == (
+        copy.parent / "labels/case_3.nii.gz"
+    ).read_bytes()
+    assert "sphere" in set(scores["name"]) & set(read_classes(copy / "cv/unet2plus_2v/predictions").classes.values())
+
+
+def test_a_restart_keeps_the_users_files_and_evaluate_gives_the_same_scores(copy, tmp_path):
+    """The bar is no longer a class, and only one subject has the class 7."""
+    labels, run_folder = copy.parent / "labels", copy / "cv/unet_2v"
+    rewrite(labels / "case_4.nii.gz", lambda values: np.where(values == BALL, 7, values).astype(values.dtype))
+    config = copy / "config.yaml"
+    config.write_text(re.sub(rf"\b{BAR}: ", "7: ", config.read_text()))
+    mine = [run_folder / "notes.txt", run_folder / "fold_0/notes.txt", run_folder / "predictions/notes.txt"]
+    for path in mine:
+        path.write_text("mine")
+    with pytest.warns(MpvWarning) as warned:
+        scores = mpv.cv(copy, folds=2, views=2, steps=20, restart=True)
+    assert any(re.search(r"No training subject of fold.*label 7", str(each.message)) for each in warned)
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+    assert len(mpv.Segmenter(run_folder).members) == 2
+    page = (copy / "cv/report.html").read_text()
+    assert "No training subject of fold" in page
+    assert f"label {BAR} is not among" in page
+    with pytest.warns(MpvWarning, match=f"label {BAR} is not among"):
+        again = mpv.evaluate(run_folder / "predictions", labels, tmp_path / "scored")
+    own, again = (table.set_index(["case", "label"]).sort_index().loc[:, "dice":] for table in (scores, again))
+    pd.testing.assert_frame_equal(own, again)
 
 
 @pytest.mark.parametrize(("change", "message"), [({"steps": 71}, "one budget"), ({"folds": 2}, "number of folds")])

@@ -1,6 +1,6 @@
 """A folder of results, from cross-validation or from scoring any tool's predictions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,16 @@ from mpunet_variants.analysis.pooled import CURVE, POOLED
 from mpunet_variants.analysis.scores import MEASURES
 from mpunet_variants.cohort.cases import located, path_cell
 from mpunet_variants.errors import MpvError
-from mpunet_variants.support.tables import read_table, write_table
+from mpunet_variants.support.console import warn
+from mpunet_variants.support.provenance import OutputFolder
+from mpunet_variants.support.tables import read_table, table_bytes
 
-SCORE_COLUMNS = ["model", "views", "fold", "case", "label", *MEASURES, "name", "subject"]
-FILE_COLUMNS = ["model", "views", "case", "prediction", "labels", "image", "orientation", "ignore_label"]
+CONDITIONS = ["limited_by", "voxels_left_out", "tolerance_mm"]  # under which a case was scored
+SCORE_COLUMNS = ["model", "views", "fold", "case", "label", *MEASURES, "name", "subject", *CONDITIONS]
+FILE_COLUMNS = [
+    *("model", "views", "case", "prediction", "labels", "image"),
+    *("orientation", "ignore_label", "subject_from"),
+]
 TRAINING_COLUMNS = ["model", "views", "fold", "minutes", "steps", "parameters"]
 CURVE_COLUMNS = ["model", "views", "fold", "step", "loss", "validation_dice"]
 COLUMNS = {
@@ -22,11 +28,25 @@ COLUMNS = {
     "files": FILE_COLUMNS,
     "trainings": TRAINING_COLUMNS,
     "curves": CURVE_COLUMNS,
-    "pooled": ["model", "views", "label", "name", *POOLED],
-    "roc": ["model", "views", "label", "name", *CURVE],
+    "pooled": ["model", "views", "label", "name", *POOLED, "limited_by"],
+    "roc": ["model", "views", "label", "name", *CURVE, "limited_by"],
+    "caveats": ["caveat"],
 }
+OPTIONAL = {*CONDITIONS, "subject_from"}  # format 1 lacks them
 NUMBERS = {"label", *MEASURES, *POOLED, *CURVE, "minutes", "steps", "parameters", "step", "loss", "validation_dice"}
+NUMBERS |= {"voxels_left_out", "tolerance_mm"}
 PATHS = ("prediction", "labels", "image")
+AND = " and "
+FROM_PROJECT = "the project's cases.csv"
+
+
+def joined_limits(cells: Iterable[str]) -> str:
+    """Everything that limits any of several scores.
+
+    >>> joined_limits(["", "mask", "mask and ignore label 9"])
+    'mask and ignore label 9'
+    """
+    return AND.join(sorted({limit for cell in cells if cell for limit in cell.split(AND)}, reverse=True))
 
 
 @dataclass
@@ -40,25 +60,24 @@ class Results:
     curves: pd.DataFrame  # of learning
     pooled: pd.DataFrame
     roc: pd.DataFrame
+    caveats: pd.DataFrame  # what a reader of the scores must know
+
+    @property
+    def limited_by(self) -> str:
+        return joined_limits(self.scores["limited_by"].unique())
 
     @classmethod
     def of_rows(cls, name: str, rows: Mapping[str, list[dict[str, Any]]]) -> "Results":
         return cls(name, **{part: pd.DataFrame(rows.get(part), columns=names) for part, names in COLUMNS.items()})
 
-    def write(self, folder: Path) -> None:
-        for name, columns in COLUMNS.items():
-            table = getattr(self, name)
-            if len(table):
-                table = table.assign(
-                    **{
-                        column: [path_cell(files, folder) for files in table[column]]
-                        for column in PATHS
-                        if column in columns
-                    }
-                )
-                write_table(folder / f"{name}.csv", table.to_dict("records"), columns)
-            else:
-                (folder / f"{name}.csv").unlink(missing_ok=True)  # an earlier run's would be read as this one's
+    def write(self, output: OutputFolder) -> None:
+        for part, columns in COLUMNS.items():
+            table = getattr(self, part)
+            if table.empty:
+                output.remove(f"{part}.csv")  # an earlier run's would be read as this one's
+                continue
+            paths = {c: [path_cell(files, output.path) for files in table[c]] for c in PATHS if c in columns}
+            output.write(f"{part}.csv", table_bytes(table.assign(**paths).to_dict("records"), columns))
 
     @classmethod
     def read(cls, folder: Path) -> "Results":
@@ -67,11 +86,33 @@ class Results:
         if not (folder / "scores.csv").is_file():
             raise MpvError(f"{folder} has no scores.csv. Give a project after `mpv cv`, or `mpv evaluate`'s folder.")
         name = folder.resolve().parent.name if folder.resolve().name == "cv" else folder.resolve().name
-        return cls(name, **{part: _read(folder / f"{part}.csv", columns) for part, columns in COLUMNS.items()})
+        output = OutputFolder(folder)
+        recorded = output.names()
+        if "scores.csv" in recorded and not output.wrote("scores.csv"):
+            warn(f"{folder / 'scores.csv'} has been edited since mpv wrote it, and is read as it now is.")
+        rows = {part: _rows(folder / f"{part}.csv", columns, recorded) for part, columns in COLUMNS.items()}
+        results = cls(name, **{part: _table(folder / f"{part}.csv", rows[part], COLUMNS[part]) for part in COLUMNS})
+        if len(results.trainings):
+            results.files["subject_from"] = results.files["subject_from"].replace("", FROM_PROJECT)
+        return results
 
 
-def _read(path: Path, columns: list[str]) -> pd.DataFrame:
-    table = pd.DataFrame(read_table(path, columns) if path.exists() else [], columns=columns, dtype=object)
+def _rows(path: Path, columns: list[str], recorded: list[str]) -> list[dict[str, str]]:
+    """Nothing for a file of the user's that only shares a table's name."""
+    has_record = "scores.csv" in recorded
+    if not path.exists() or (has_record and path.name not in recorded):
+        return []
+    try:
+        return read_table(path, [column for column in columns if column not in OPTIONAL])
+    except MpvError:
+        if has_record or path.name == "scores.csv":
+            raise
+        warn(f"{path} does not have the columns that mpv writes, so it is not used.")
+        return []
+
+
+def _table(path: Path, rows: list[dict[str, str]], columns: list[str]) -> pd.DataFrame:
+    table = pd.DataFrame([dict.fromkeys(OPTIONAL, "") | row for row in rows], columns=columns, dtype=object)
     for column in columns:
         if column in PATHS:
             table[column] = pd.Series([located(cell, path.parent) for cell in table[column]], dtype=object)

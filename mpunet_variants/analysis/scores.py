@@ -1,6 +1,6 @@
 """Overlap, surface and volume scores of one prediction."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,21 @@ from scipy import ndimage
 
 from mpunet_variants.analysis.surfaces import surface_distances
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.volume import LabelMap
+from mpunet_variants.volumes.reading import read_labels
+from mpunet_variants.volumes.source import Source
+from mpunet_variants.volumes.volume import LabelMap, is_white
 
 MEASURES = (
     *("dice", "precision", "recall", "hd95_mm", "assd_mm", "surface_dice"),
     *("volume_error_mm3", "volume_error_percent", "reference_mm3", "predicted_mm3"),
 )
 TOLERANCE_MM = 1.0
+
+
+def read_as_scored(source: Source, classes: Mapping[int, str], ignore: int | None) -> LabelMap:
+    """A label map with the values of `classes`. White in a picture is the one class, unless it marks what to ignore."""
+    labels = read_labels(source)
+    return labels if is_white({ignore or 0}) else labels.respelt(classes)
 
 
 def score_case(

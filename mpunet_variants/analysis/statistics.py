@@ -25,23 +25,23 @@ def subject_dice(scores: pd.DataFrame) -> dict[Any, pd.Series]:
 
 
 def class_summary(scores: pd.DataFrame) -> pd.DataFrame:
-    """Means over cases for each run and class. Misses, whose distances are infinite, are counted beside them."""
-    finite = scores.replace([np.inf, -np.inf], np.nan).assign(missed=np.isinf(scores["hd95_mm"]))
+    """For each run and class, means over a subject's cases and then over subjects.
+
+    Misses, whose distances are infinite, are left out of those means and counted beside them.
+    """
+    keys = [*RUN, "label", "name"]
     means = ["precision", "recall", "hd95_mm", "assd_mm", "surface_dice", "volume_error_percent"]
-    grouped = finite.assign(undefined=scores["dice"].isna()).groupby([*RUN, "label", "name"], sort=False)
-    return grouped.agg(
+    finite = scores.replace([np.inf, -np.inf], np.nan)
+    by_subject = finite.groupby([*keys, "subject"], sort=False)[["dice", *means]].mean()
+    summary = by_subject.groupby(keys, sort=False).agg(
         dice=("dice", "mean"),
         dice_sd=("dice", "std"),
         **{name: (name, "mean") for name in means},
-        cases=("dice", "count"),
-        missed=("missed", "sum"),
-        undefined=("undefined", "sum"),
-    ).reset_index()
-
-
-def mean_dice_by_run(scores: pd.DataFrame) -> pd.Series:
-    """Over cases, then over classes."""
-    return scores.groupby([*RUN, "label"], sort=False)["dice"].mean().groupby(RUN, sort=False).mean()
+        subjects=("dice", "count"),
+    )
+    kinds = {"cases": scores["dice"].notna(), "missed": np.isinf(scores["hd95_mm"]), "undefined": scores["dice"].isna()}
+    counts = scores.assign(**kinds).groupby(keys, sort=False)[list(kinds)].sum()
+    return summary.join(counts).reset_index()
 
 
 def holm(p_values: Iterable[float]) -> np.ndarray:

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from mpunet_variants.analysis.results import Results
+from mpunet_variants.analysis.scores import read_as_scored
 from mpunet_variants.analysis.statistics import RUN, subject_dice
 from mpunet_variants.errors import MpvError
 from mpunet_variants.reports.colours import class_colours
@@ -16,9 +17,10 @@ from mpunet_variants.reports.figures import as_text
 from mpunet_variants.reports.overlays import busiest_slices, overlay, shown_planes
 from mpunet_variants.reports.slices import add_class_legend, show_plane
 from mpunet_variants.support.console import warn
-from mpunet_variants.volumes.reading import open_scan, read_image, read_labels
+from mpunet_variants.volumes.reading import open_labels, open_scan, read_image
 from mpunet_variants.volumes.volume import Image, LabelMap
 
+FIGURE_NAMES = ("boxes", "median_case", "errors", "roc", "curves")
 FALSE_POSITIVE, FALSE_NEGATIVE = np.array([0.84, 0.15, 0.16]), np.array([0.12, 0.47, 0.71])
 
 
@@ -46,13 +48,17 @@ def study_figures(results: Results) -> Iterator[Plate]:
         yield _learning_curves(results)
 
 
+def _limits(results: Results) -> str:
+    return f", limited by {results.limited_by}" if results.limited_by else ""
+
+
 def _box_plot(results: Results) -> Plate:
     dice = subject_dice(results.scores)
     figure = Figure((8, 1.1 + 0.4 * len(dice)), layout="constrained")
     axes = figure.subplots()
     names = [run_title(*run) for run in dice]
     axes.boxplot(list(dice.values()), tick_labels=names, orientation="horizontal", widths=0.6, showmeans=True)
-    axes.set_xlabel("a subject's mean Dice")
+    axes.set_xlabel("a subject's mean Dice" + _limits(results))
     axes.invert_yaxis()
     axes.grid(axis="x", alpha=0.3)
     note = "Median, quartiles and mean (triangle); whiskers reach the last subject within 1.5 interquartile ranges."
@@ -83,12 +89,12 @@ def _threshold_curves(results: Results) -> Plate:
         label = f"{run_title(model, views)}: {as_text(name)}"
         roc.plot(rows["false_positive_rate"], rows["sensitivity"], color=colour, label=" " + label)
         precision.plot(rows["sensitivity"], rows["precision"], color=colour)
-    roc.set(title="ROC", xlabel="1 - specificity", ylabel="sensitivity")
+    roc.set(title="ROC" + _limits(results), xlabel="1 - specificity", ylabel="sensitivity")
     precision.set(title="Precision and recall", xlabel="recall", ylabel="precision", ylim=(-0.05, 1.05))
     roc.legend(loc="lower right", frameon=False, fontsize=9)
     for axes in (roc, precision):
         axes.grid(alpha=0.3)
-    return Plate("roc", "ROC and precision-recall curves", "Of all cases' pixels together, inside any masks.", figure)
+    return Plate("roc", "ROC and precision-recall curves", f"Of all cases' pixels together{_limits(results)}.", figure)
 
 
 def _median_case(results: Results) -> Iterator[Plate]:
@@ -100,16 +106,16 @@ def _median_case(results: Results) -> Iterator[Plate]:
     first: Any = next((row for row in shown.values() if row["image"]), rows.iloc[0])
 
     classes = dict(results.scores[["label", "name"]].drop_duplicates("label").to_numpy().tolist())
+    ignore = int(first["ignore_label"]) if first["ignore_label"] else None
 
     def labels_at(row: Any, column: str) -> LabelMap:
-        return read_labels(open_scan(row[column], row["orientation"] or None)).respelt(classes)
+        return read_as_scored(open_labels(row[column], row["orientation"] or None), classes, ignore)
 
     truth = labels_at(first, "labels")
     image = read_image(open_scan(first["image"], first["orientation"] or None)) if first["image"] else None
     guesses = {run_title(row["model"], row["views"]): labels_at(row, "prediction") for row in shown.values()}
     if not all(other.grid.same_voxels(truth.grid) for other in [*guesses.values(), image or truth]):
         raise MpvError(f"the files of {first['case']} are on different grids.")
-    ignore = int(first["ignore_label"]) if first["ignore_label"] else None
     yield Plate(
         "median_case",
         f"The median case, {first['case']}",
@@ -120,7 +126,9 @@ def _median_case(results: Results) -> Iterator[Plate]:
         "errors",
         f"Where the errors of {first['case']} lie",
         "False positives and negatives, summed along each axis over the reference's outline; deeper colour means "
-        "more voxels, on one scale for each row. A voxel of the wrong class counts as both.",
+        "more voxels, on one scale for each row. A voxel of the wrong class counts as both."
+        + " Errors outside the mask are drawn too, although they are not scored."
+        * ("mask" in results.limited_by),
         _projections(truth, guesses, list(classes), ignore),
     )
 

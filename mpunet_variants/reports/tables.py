@@ -1,7 +1,7 @@
 """The tables of a study, each ready for a page, a spreadsheet and LaTeX."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,12 @@ from mpunet_variants.analysis.results import Results
 from mpunet_variants.analysis.statistics import (
     RUN,
     class_summary,
-    mean_dice_by_run,
     model_tests,
     subject_dice,
     view_tests,
 )
-from mpunet_variants.support.files import write_bytes
-from mpunet_variants.support.tables import write_table
+from mpunet_variants.support.console import say_table
+from mpunet_variants.support.tables import table_bytes
 
 LATEX_ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -46,8 +45,11 @@ DECIMALS = {"hd95_mm": 2, "volume_error_percent": 1, "minutes": 2, "steps": 0, "
 DECIMALS |= dict.fromkeys(("mean_difference", "ci95_low", "ci95_high", *POOLED), 4)
 TEST_NOTE = (
     "Paired tests of a minus b. The unit is the subject: the mean of its cases' mean foreground Dice. "
-    "Holm's correction runs over all rows of this table."
+    "Only subjects with a score in both runs are paired. Holm's correction runs over all rows of this table."
 )
+TABLE_NAMES = ("summary", "classes", "pooled", "model_tests", "view_tests", "boxes", "worst")
+DISTANCES = ("hd95_mm", "assd_mm")
+DISTANCE_NOTE = "distance_note"  # a spreadsheet's cells stay numbers; elsewhere each distance carries the note
 
 
 @dataclass(frozen=True)
@@ -58,25 +60,44 @@ class Table:
     frame: pd.DataFrame
 
     @property
+    def _columns(self) -> list[str]:
+        return [column for column in self.frame if column != DISTANCE_NOTE]
+
+    @property
     def header(self) -> list[str]:
-        return [HEADINGS.get(column, column.replace("_", " ")) for column in self.frame]
+        return [HEADINGS.get(column, column.replace("_", " ")) for column in self._columns]
 
     @property
     def numeric(self) -> list[bool]:
-        return [pd.api.types.is_numeric_dtype(dtype) for dtype in self.frame.dtypes]
+        return [pd.api.types.is_numeric_dtype(self.frame[column]) for column in self._columns]
 
     @property
     def cells(self) -> list[list[str]]:
-        return [[_shown(column, value) for column, value in row.items()] for row in self.frame.to_dict("records")]
+        return [[_cell(column, row) for column in self._columns] for row in self.frame.to_dict("records")]
 
-    def save(self, folder: Path) -> None:
-        write_table(folder / f"{self.name}.csv", self.frame.to_dict("records"), list(self.frame))
+    def say(self, title: str, columns: Collection[str] = ()) -> None:
+        """Print these columns, or all. A console is narrow, so the limits go into the title."""
+        if "limited_by" in self.frame:
+            title += f", limited by {self.frame['limited_by'].iloc[0]}"
+        kept = [c for c in self.frame if c != "limited_by" and (not columns or c in (*columns, DISTANCE_NOTE))]
+        shown = replace(self, frame=self.frame[kept])
+        say_table(f"{title}:", shown.header, shown.cells)
+
+    def csv(self) -> bytes:
+        return table_bytes(self.frame.to_dict("records"), list(self.frame))
+
+    def latex(self) -> bytes:
         head, *body = (
             " & ".join(cell.translate(LATEX_ESCAPES) for cell in row) + r" \\" for row in [self.header, *self.cells]
         )
         columns = "".join("r" if numeric else "l" for numeric in self.numeric)
         lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""]
-        write_bytes(folder / f"{self.name}.tex", "\n".join(lines).encode())
+        return "\n".join(lines).encode()
+
+
+def _cell(column: str, row: dict[Any, Any]) -> str:
+    text = _shown(column, row[column])
+    return f"{text} (without {row['missed']} missed)" if column in DISTANCES and row.get(DISTANCE_NOTE) else text
 
 
 def _shown(column: str, value: Any) -> str:
@@ -87,31 +108,49 @@ def _shown(column: str, value: Any) -> str:
     return f"{value:.2g}" if column.startswith("p_") else f"{value:,.{DECIMALS.get(column, 3)}f}"
 
 
+def _table(results: Results, name: str, title: str, note: str, frame: pd.DataFrame) -> Table:
+    """Each table says for itself what limits its scores, since it may be copied out alone."""
+    frame = frame.drop(columns="limited_by", errors="ignore")
+    return Table(name, title, note, frame.assign(limited_by=results.limited_by) if results.limited_by else frame)
+
+
 def main_table(results: Results) -> Table:
-    by_subject = subject_dice(results.scores)
-    frame = mean_dice_by_run(results.scores).rename("dice").to_frame()
-    frame["dice_sd"] = [by_subject[run].std() for run in frame.index]
+    rows = [(*run, dice.mean(), dice.std(), len(dice)) for run, dice in subject_dice(results.scores).items()]
+    frame = pd.DataFrame(rows, columns=[*RUN, "dice", "dice_sd", "subjects"]).set_index(RUN)
     frame["cases"] = results.scores.groupby(RUN)["case"].nunique()
+    note = "Mean and SD over subjects. A subject's Dice is the mean of its cases' mean foreground Dice."
+    if frame["subjects"].nunique() > 1:
+        note += " The rows have different subjects, so their differences are not those of the paired tests."
     if len(results.trainings):
         frame = frame.join(results.trainings.groupby(RUN)[["minutes", "steps", "parameters"]].mean())
-    note = "Dice is the mean over cases, then over foreground classes; SD is over subjects."
-    note += " Minutes, steps and parameters are those of one training, averaged over folds." * bool(
-        len(results.trainings)
-    )
-    return Table("summary", "Dice by core and views", note, frame.reset_index())
+        note += " Minutes, steps and parameters are those of one training, averaged over folds."
+    return _table(results, "summary", "Dice by core and views", note, frame.reset_index())
 
 
 def class_table(results: Results) -> Table:
     note = (
-        "Means over cases. A class in only one of the two masks is missed: it counts as 0 in the overlap scores, "
-        "and its infinite distances are left out of their means. A class in neither is undefined."
+        "Means over each subject's cases, then over subjects. A class that only one of a case's two label maps has "
+        "is missed: it counts as 0 in the overlap scores, and is left out of the mean distances, as is the volume "
+        "error of a class that the reference lacks. A class in neither is undefined. Both are counted in cases."
     )
-    return Table("classes", "Scores by class", note, class_summary(results.scores))
+    if len(tolerances := results.scores["tolerance_mm"].dropna()):
+        note += f" Surface Dice has a tolerance of {tolerances.iloc[0]:g} mm."
+    frame = class_summary(results.scores)
+    left_out = [
+        f"HD95 and ASSD leave out {missed} missed of {cases} cases" if missed else ""
+        for missed, cases in zip(frame["missed"], frame["cases"], strict=True)
+    ]
+    frame.insert(list(frame).index("assd_mm") + 1, DISTANCE_NOTE, left_out)
+    return _table(results, "classes", "Scores by class", note, frame)
 
 
 def pooled_table(results: Results) -> Table:
-    note = "Each class against the rest, over all cases' pixels inside any masks. AUC needs probabilities."
-    return Table("pooled", "Pooled scores", note, results.pooled)
+    note = "Each class against the rest, over all cases' pixels together. AUC needs probabilities."
+    return _table(results, "pooled", "Pooled scores", note, results.pooled)
+
+
+def model_test_table(results: Results) -> Table:
+    return _table(results, "model_tests", "Cores compared", TEST_NOTE, model_tests(results.scores))
 
 
 def study_tables(results: Results) -> list[Table]:
@@ -126,7 +165,7 @@ def study_tables(results: Results) -> list[Table]:
     boxes = [
         dict(zip(RUN, run, strict=True))
         | {name: box[key] for key, name in parts.items()}
-        | {"outliers": len(box["fliers"])}
+        | {"mean": box["mean"], "outliers": len(box["fliers"])}
         for run, dice in subject_dice(scores).items()
         for box in boxplot_stats(dice.to_numpy())
     ]
@@ -135,9 +174,9 @@ def study_tables(results: Results) -> list[Table]:
         main_table(results),
         class_table(results),
         pooled_table(results),
-        Table("model_tests", "Cores compared", TEST_NOTE, model_tests(scores)),
-        Table("view_tests", "Views compared", TEST_NOTE, view_tests(scores)),
-        Table("boxes", "The box plot's statistics", "Of subjects' mean Dice.", pd.DataFrame(boxes)),
-        Table("worst", "The lowest scores", "Mean foreground Dice of single cases.", worst),
+        model_test_table(results),
+        _table(results, "view_tests", "Views compared", TEST_NOTE, view_tests(scores)),
+        _table(results, "boxes", "The box plot's statistics", "Of subjects' mean Dice.", pd.DataFrame(boxes)),
+        _table(results, "worst", "The lowest scores", "Mean foreground Dice of single cases.", worst),
     ]
     return [table for table in tables if len(table.frame)]

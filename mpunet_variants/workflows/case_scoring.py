@@ -1,5 +1,6 @@
-"""Score one case from its files."""
+"""Score one case from its files. Cross-validation and evaluation both do it here."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,61 +9,99 @@ import nibabel as nib
 import numpy as np
 
 from mpunet_variants.analysis.pooled import Counts
-from mpunet_variants.analysis.scores import score_case
+from mpunet_variants.analysis.results import joined_limits
+from mpunet_variants.analysis.scores import TOLERANCE_MM, read_as_scored, score_case, with_undefined
 from mpunet_variants.cohort.cases import Case
 from mpunet_variants.errors import MpvError
 from mpunet_variants.settings.schema import Reading
-from mpunet_variants.volumes.reading import (
-    blaming,
-    check_same_grid,
-    open_scan,
-    read_labels,
-    split_name,
-)
+from mpunet_variants.support.console import listed
+from mpunet_variants.volumes.reading import blaming, check_same_grid, open_labels, open_scan, read_labels, split_name
 from mpunet_variants.volumes.source import Source
 from mpunet_variants.volumes.volume import IGNORED, LabelMap
 from mpunet_variants.volumes.writing import fractions, output_suffix
 from mpunet_variants.workflows.outputs import probability_names
 
-Scored = tuple[list[dict[str, Any]], dict[int, Counts]]  # a case's rows, and its share of the pooled scores
+
+@dataclass(frozen=True)
+class Opened:
+    """A case whose headers have been read and agree."""
+
+    case: Case
+    path: Path  # the prediction's
+    reference: Source
+    prediction: Source
+    mask: Source | None
+
+
+@dataclass(frozen=True)
+class Scored:
+    measures: list[dict[str, Any]]  # for each value in either map
+    conditions: dict[str, Any]
+    reference_values: set[int]  # without the background and the ignore label
+    predicted_values: set[int]
+    counts: dict[int, Counts]  # the case's share of the pooled scores
+
+    def rows(self, classes: Iterable[int]) -> list[dict[str, Any]]:
+        """The rows of scores.csv. Any other value is background."""
+        return [row | self.conditions for row in with_undefined(self.measures, classes)]
+
+
+def unlisted_caveats(reference_values: Mapping[str, Iterable[int]], classes: Iterable[int]) -> list[str]:
+    """Name the values in each case's reference that were not scored."""
+    values = {case: set(found) for case, found in reference_values.items()}
+    return [
+        f"The reference label {value} is not among the model's classes, so it counts as background. "
+        f"It is in {listed((case for case in values if value in values[case]), 4)}."
+        for value in sorted(set().union(*values.values()) - set(classes))
+    ]
 
 
 @dataclass(frozen=True)
 class Scorer:
-    guesses: dict[str, Path]
-    masked: bool
-    classes: list[int]  # the model's, where the predictions are this toolkit's
-    white: list[int]  # its one spelling, where all labels are black and white pictures
+    classes: Mapping[int, str]  # those that are known before any file is read
     reading: Reading
-    tolerance_mm: float
+    tolerance_mm: float = TOLERANCE_MM
+    pooled: bool = False  # whether to count pixels, in pictures and where there are probabilities
+    model_classes: tuple[int, ...] = ()  # the order of the probabilities, where the predictions are this toolkit's
 
-    def __call__(self, case: Case) -> Scored | str:
-        """A case's scores, or why it has none."""
-        try:
-            return self._scored(case)
-        except MpvError as error:
-            return str(error)
-
-    def _scored(self, case: Case) -> Scored:
-        if case.name not in self.guesses or (self.masked and not case.mask):
-            kind = "mask" if case.name in self.guesses else "prediction"
-            raise MpvError(f"{case.labels[0]} has no {kind} of the same name. Add it, or remove the reference.")
-        path, ignore = self.guesses[case.name], self.reading.ignore_label
-        reference, *others = (open_scan(p, self.reading.orientation) for p in (case.labels, path, case.mask) if p)
-        for other in others:
+    def open(self, case: Case, prediction: Path) -> Opened:
+        reference, predicted = (open_labels(p, self.reading.orientation) for p in (case.labels, prediction))
+        mask = open_labels(case.mask, self.reading.orientation) if case.mask else None
+        for other in filter(None, (predicted, mask)):
             check_same_grid(other, reference)
-        truth, guess, *mask = map(read_labels, (reference, *others))
-        truth, guess = truth.respelt(self.white), guess.respelt(self.white)
-        inside = mask[0].indices > 0 if mask else None
-        rows = score_case(truth, guess, reference.grid, ignore=ignore, inside=inside, tolerance_mm=self.tolerance_mm)
-        return rows, self._counts(path, others[0], truth, guess, inside)
+        return Opened(case, prediction, reference, predicted, mask)
+
+    def score(self, files: Opened) -> Scored:
+        ignore = self.reading.ignore_label
+        reference, prediction = (read_as_scored(s, self.classes, ignore) for s in (files.reference, files.prediction))
+        inside, limits = None, []
+        if files.mask:
+            inside = read_labels(files.mask).indices > 0
+            limits.append("mask")
+        if ignore in reference.values:
+            labelled = reference.indices != reference.values.tolist().index(ignore)
+            inside = labelled if inside is None else inside & labelled
+            limits.append(f"ignore label {ignore}")
+        conditions = {
+            "limited_by": joined_limits(limits),
+            "voxels_left_out": 0 if inside is None else inside.size - int(np.count_nonzero(inside)),
+            "tolerance_mm": self.tolerance_mm,
+        }
+        grid = files.reference.grid
+        return Scored(
+            score_case(reference, prediction, grid, ignore=ignore, inside=inside, tolerance_mm=self.tolerance_mm),
+            conditions,
+            set(reference.values[1:].tolist()) - {ignore},
+            set(prediction.values[1:].tolist()) - {ignore},
+            self._counts(files.path, files.prediction, reference, prediction, inside) if self.pooled else {},
+        )
 
     def _counts(
         self, path: Path, source: Source, truth: LabelMap, guess: LabelMap, inside: np.ndarray | None
     ) -> dict[int, Counts]:
-        names = probability_names(split_name(path.name)[0], output_suffix(path), self.classes)
+        names = probability_names(split_name(path.name)[0], output_suffix(path), self.model_classes)
         files = [path.parent / name for name in names]
-        classes = self.classes or [value for value in guess.values[1:].tolist() if len(guess.values) == 2]
+        classes = list(self.model_classes) or [value for value in guess.values[1:].tolist() if len(guess.values) == 2]
         mapped = all(file.is_file() for file in files)
         if not (mapped or truth.grid.is_picture):
             return {}

@@ -1,6 +1,5 @@
 """Cross-validate cores and view counts on the same folds."""
 
-import shutil
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
@@ -10,26 +9,28 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from mpunet_variants.analysis.results import COLUMNS, Results
-from mpunet_variants.analysis.statistics import model_tests
-from mpunet_variants.cohort.cases import Case
+from mpunet_variants.analysis.results import COLUMNS, FROM_PROJECT, Results
+from mpunet_variants.analysis.statistics import subject_dice
+from mpunet_variants.cohort.cases import TRAIN, Case
 from mpunet_variants.cohort.splitting import folds_of, without_tests
 from mpunet_variants.cohort.store import Summary
 from mpunet_variants.cohort.survey import survey
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.networks.registry import network_settings
-from mpunet_variants.reports.study import write_report
-from mpunet_variants.reports.tables import main_table
-from mpunet_variants.settings.config_file import differences
+from mpunet_variants.reports.study import say_conditions, write_report
+from mpunet_variants.reports.tables import main_table, model_test_table
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.settings.words import budget_in_words
-from mpunet_variants.support.console import say, say_table
+from mpunet_variants.support.console import listed, say, warn
 from mpunet_variants.support.files import PathLike, locked
-from mpunet_variants.support.tables import read_table, write_table
+from mpunet_variants.support.provenance import OutputFolder
+from mpunet_variants.support.tables import read_table, table_bytes
 from mpunet_variants.training.plan import make_plan
+from mpunet_variants.workflows.case_scoring import unlisted_caveats
 from mpunet_variants.workflows.executors import Cluster, run_tasks
-from mpunet_variants.workflows.folds import Fold, FoldResult
+from mpunet_variants.workflows.folds import Fold, FoldResult, discard_run
 from mpunet_variants.workflows.initialising import check_views
+from mpunet_variants.workflows.outputs import read_classes, write_overview
 from mpunet_variants.workflows.project import Project
 from mpunet_variants.workflows.training import check_budget
 
@@ -68,7 +69,7 @@ def cv(
     with locked(root):
         # Without their roles, since any two subjects will be on both sides of some fold.
         summaries = survey([replace(case, role="") for case in cases], settings.data, store)
-        edits = _edits(settings, list(summaries.values()))
+        edits = Project(root).overrides(list(summaries.values()))
         tasks = {
             (core, count, number): Fold(
                 folder.resolve() / f"{quote(core, safe='')}_{count}v" / f"fold_{number}",
@@ -81,13 +82,26 @@ def cv(
             )
             for core, count, (number, split) in product(cores, counts, enumerate(splits))
         }
-        for run in {task.folder.parent for task in tasks.values() if restart and task.folder.parent.exists()}:
-            shutil.rmtree(run)
-        _keep_folds(folder / "folds.csv", splits, restart=restart)
+        if restart:
+            for run in {task.folder.parent for task in tasks.values()}:
+                discard_run(run, {task.folder for task in tasks.values()})
+        output = OutputFolder(folder)
+        _keep_folds(output, splits, restart=restart)
+        caveats = _unlearnable(settings.data.classes, splits, summaries)
+        for caveat in caveats:
+            warn(caveat)
         done, failures = _run(tasks, cluster)
+        for predictions in {tasks[key].predictions for key in done}:
+            if read_classes(predictions) != settings.data:  # a class has been renamed
+                write_overview(predictions, settings.data)
         if done:
-            results = _collected(root.resolve().name, tasks, done)
-            _publish(folder, results, failures)
+            values = {case: found for result in done.values() for case, found in result.reference_values.items()}
+            for caveat in unlisted_caveats(dict(sorted(values.items())), settings.data.classes):
+                warn(caveat)
+                caveats.append(caveat)
+            caveats += [f"Incomplete: {failure}" for failure in sorted(failures)]
+            results = _collected(root.resolve().name, tasks, done, caveats)
+            _publish(output, results)
     raise_all(failures)
     return results.scores
 
@@ -101,12 +115,18 @@ def _planned(settings: Settings, scans: list[Summary], core: str, views: int, ed
     return make_plan(scans, settings.data, core=core, preset=preset, views=views, seed=seed, overrides=edits)
 
 
-def _edits(settings: Settings, scans: list[Summary]) -> dict[str, Any]:
-    """What the user changed in the plan. The rest is planned again for each fold, without its test cases."""
-    return differences(settings, _planned(settings, scans, settings.network.core, len(settings.planes.views), {}))
+def _unlearnable(classes: dict[int, str], splits: list[list[Case]], summaries: dict[str, Summary]) -> list[str]:
+    taught = [{v for case in split if case.role == TRAIN for v in summaries[case.name].values} for split in splits]
+    return [
+        f"No training subject of fold{'s' * (len(folds) > 1)} {listed(folds)} has '{name}' (label {value}), so it "
+        "cannot be learnt there, and its scores understate the method. Add subjects that have it, or remove the class."
+        for value, name in classes.items()
+        if (folds := [number for number, values in enumerate(taught) if value not in values])
+    ]
 
 
-def _keep_folds(path: Path, splits: list[list[Case]], *, restart: bool) -> None:
+def _keep_folds(output: OutputFolder, splits: list[list[Case]], *, restart: bool) -> None:
+    path = output.path / "folds.csv"
     rows = [
         dict(zip(FOLD_COLUMNS, (str(number), case.name, case.subject, case.role), strict=True))
         for number, split in enumerate(splits)
@@ -119,7 +139,7 @@ def _keep_folds(path: Path, splits: list[list[Case]], *, restart: bool) -> None:
                 f"The cases, subjects, seed or number of folds have changed since {path} was made. "
                 "Undo the change, or start again with --restart."
             )
-    write_table(path, rows)
+    output.write(path.name, table_bytes(rows))
 
 
 def _run(tasks: dict[Key, Fold], cluster: Cluster | None) -> tuple[dict[Key, FoldResult], list[str]]:
@@ -137,12 +157,16 @@ def _run(tasks: dict[Key, Fold], cluster: Cluster | None) -> tuple[dict[Key, Fol
             say(f"[{count}/{len(tasks)}] {failures[-1]}")
         else:
             done[key] = outcome
-            say(f"[{count}/{len(tasks)}] {title}: Dice {pd.DataFrame(outcome.scores)['dice'].mean():.4f}")
+            fold = _collected("", tasks, {key: outcome}, [])
+            [dice] = subject_dice(fold.scores).values()
+            limits = f", limited by {fold.limited_by}" if fold.limited_by else ""
+            say(f"[{count}/{len(tasks)}] {title}: Dice {dice.mean():.4f}{limits}")
     return done, failures
 
 
-def _collected(name: str, tasks: dict[Key, Fold], done: dict[Key, FoldResult]) -> Results:
+def _collected(name: str, tasks: dict[Key, Fold], done: dict[Key, FoldResult], caveats: list[str]) -> Results:
     rows: dict[str, list[dict[str, Any]]] = {part: [] for part in COLUMNS}
+    rows["caveats"] = [{"caveat": caveat} for caveat in caveats]
     for key, task in tasks.items():
         if result := done.get(key):
             run, data = dict(zip(("model", "views", "fold"), map(str, key), strict=True)), task.settings.data
@@ -156,6 +180,7 @@ def _collected(name: str, tasks: dict[Key, Fold], done: dict[Key, FoldResult]) -
                 run
                 | reading
                 | {"case": c.name, "prediction": (task.prediction(c),), "labels": c.labels, "image": c.image}
+                | {"subject_from": c.subject_from or FROM_PROJECT}
                 for c in task.tests
             ]
             rows["trainings"].append(run | result.training)
@@ -163,12 +188,11 @@ def _collected(name: str, tasks: dict[Key, Fold], done: dict[Key, FoldResult]) -
     return Results.of_rows(name, rows)
 
 
-def _publish(folder: Path, results: Results, failures: list[str]) -> None:
-    results.write(folder)
-    tests = model_tests(results.scores)
-    write_table(folder / "tests.csv", tests.to_dict("records"), list(tests))
-    report = write_report(folder, [results], [f"Incomplete: {failure}" for failure in failures])
-    table = main_table(results)
-    say_table("Out-of-fold results:", table.header, table.cells)
+def _publish(output: OutputFolder, results: Results) -> None:
+    results.write(output)
+    output.write("tests.csv", model_test_table(results).csv())
+    report = write_report(output, [results])
+    main_table(results).say("Out-of-fold results")
+    say_conditions(results)
     run = results.files["prediction"].iloc[0][0].parents[1].name
-    say(f"Wrote {report}, scores.csv and tests.csv. Next, as an ensemble: mpv predict {folder / run} SCANS -o DIR")
+    say(f"Wrote {report}, scores.csv and tests.csv. Next, as an ensemble: mpv predict {output.path / run} SCANS -o DIR")

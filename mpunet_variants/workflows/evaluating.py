@@ -1,37 +1,38 @@
 """Score any tool's predictions against references."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import pandas as pd
 
-from mpunet_variants.analysis.pooled import Counts
-from mpunet_variants.analysis.results import Results
-from mpunet_variants.analysis.scores import TOLERANCE_MM, with_undefined
+from mpunet_variants.analysis.pooled import POOLED, Counts
+from mpunet_variants.analysis.results import Results, joined_limits
+from mpunet_variants.analysis.scores import TOLERANCE_MM
 from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.finding import by_name
 from mpunet_variants.cohort.label_folders import Surroundings, scans_at
 from mpunet_variants.cohort.pairing import partners
 from mpunet_variants.cohort.subjects import with_subjects
 from mpunet_variants.errors import MpvError, raise_all
-from mpunet_variants.reports.study import write_report
-from mpunet_variants.reports.tables import class_table, pooled_table
+from mpunet_variants.reports.study import report_names, say_conditions, write_report
+from mpunet_variants.reports.tables import class_table, main_table, pooled_table
 from mpunet_variants.settings.config_file import validated
 from mpunet_variants.settings.schema import Reading, unnamed
-from mpunet_variants.support.console import listed, progress, say, say_table, warn
+from mpunet_variants.support.console import listed, progress, say, warn
 from mpunet_variants.support.files import PathLike
 from mpunet_variants.support.machine import cores, threaded
-from mpunet_variants.volumes.reading import (
-    is_picture_file,
-    open_scan,
-    read_labels,
-    split_name,
-)
+from mpunet_variants.support.provenance import OutputFolder, purpose_of
+from mpunet_variants.support.tables import read_table
+from mpunet_variants.volumes.reading import header_problems, is_picture_file, open_labels, read_labels, split_name
 from mpunet_variants.volumes.volume import is_white
-from mpunet_variants.workflows.case_scoring import Scorer
-from mpunet_variants.workflows.claims import claim_folder
-from mpunet_variants.workflows.outputs import read_classes
+from mpunet_variants.workflows.case_scoring import Opened, Scored, Scorer, unlisted_caveats
+from mpunet_variants.workflows.outputs import read_classes, read_quality
+
+MOST_NOTES = 5  # a cohort's headers often share one flaw
+Item, Result = TypeVar("Item"), TypeVar("Result")
 
 
 def evaluate(
@@ -41,6 +42,8 @@ def evaluate(
     *,
     masks: PathLike | None = None,
     subjects: PathLike | None = None,
+    subject_pattern: str | None = None,
+    independent_cases: bool = False,
     ignore_label: int | None = None,
     orientation: str | None = None,
     tolerance_mm: float = TOLERANCE_MM,
@@ -53,36 +56,145 @@ def evaluate(
     predictions, references, folder = Path(predictions), Path(references), Path(output)
     if not tolerance_mm >= 0:
         raise MpvError("--tolerance-mm must be 0 or more.")
-    around, made = Surroundings(references), read_classes(predictions if predictions.is_dir() else predictions.parent)
+    home = predictions if predictions.is_dir() else predictions.parent
+    around, made = Surroundings(references), read_classes(home)
     ignore_label = ignore_label or around.dataset.ignore_label or (made.ignore_label if made else None)
+    orientation = orientation or (made.orientation if made else None)
     reading = validated(Reading, {"ignore_label": ignore_label, "orientation": orientation}, "The options")
-    masks = Path(masks) if masks else around.masks()
+    masks, table = Path(masks) if masks else around.masks(), Path(subjects) if subjects else None
     cases, guesses = _matched(predictions, references, masks, around)
-    cases = with_subjects(cases, Path(subjects) if subjects else around.dataset.subjects_table)
-    claim_folder(folder, "evaluate", predictions, references, overwrite=overwrite)
-    if masks:
-        say(f"Only what lies inside the masks of {masks} counts.")
+    stated = table or subject_pattern or independent_cases
+    if made and not stated and (studied := _with_subjects_of_study(cases, home)):
+        cases = studied
+    else:
+        table = table if stated else around.dataset.subjects_table
+        cases = with_subjects(cases, table, subject_pattern, independent=independent_cases)
+    out = OutputFolder(folder, purpose_of("evaluate", (predictions, references), folder))
+    out.claim(_output_names(folder, home, guesses), overwrite=overwrite, inputs=[table] if table else [])
 
-    known = list(made.classes) if made else []
-    white = [] if is_white({ignore_label or 0}) else known or _white([*(c.labels[0] for c in cases), *guesses.values()])
-    scorer = Scorer(guesses, bool(masks), known, white, reading, tolerance_mm)
-    scored, problems = {}, []
+    of_model = {value: name for value, name in made.classes.items() if value != ignore_label} if made else {}
+    known = of_model or around.dataset.class_names
+    if not made and (white := _white([*(path for case in cases for path in case.labels), *guesses.values()])):
+        known = {white: known.get(white, unnamed(white))}
+    scorer = Scorer(known, reading, tolerance_mm, pooled=True, model_classes=tuple(made.classes) if made else ())
+    problems: list[str] = []
+    opened = _opened(scorer, cases, guesses, problems, masked=bool(masks))
+    scored, pooled = _scored(scorer, opened, problems)
+    _check_one_spelling(opened, scored, set(of_model))
+
+    # The model's own classes are scored, as in cross-validation. Of another tool nothing tells what it left out.
+    values = set(of_model).union(*(case.predicted_values for case in scored.values()))
+    values = values if made else values.union(*(case.reference_values for case in scored.values()))
+    if not any(case.measures for case in scored.values()):
+        raise_all(problems or [f"Neither {references} nor {predictions} has any foreground."])
+    classes = {value: (around.dataset.class_names | of_model).get(value, unnamed(value)) for value in sorted(values)}
+    caveats = unlisted_caveats({case.name: result.reference_values for case, result in scored.items()}, classes)
+    caveats += _correction_caveats(home, [guesses[case.name] for case in scored])
+    for caveat in caveats:
+        warn(caveat)
+    caveats += [f"Not scored: {problem}" for problem in problems]
+    name = split_name(predictions.resolve().name)[0]
+    results = _results(name, reading, guesses, scored, pooled, classes, caveats)
+    _publish(out, results)
+    raise_all(problems)
+    return results.scores
+
+
+def _output_names(folder: Path, home: Path, guesses: dict[str, Path]) -> list[str]:
+    """Only what will be written is claimed, so a user's own roc.csv is in nobody's way."""
+    has_probabilities = (home / "probabilities").is_dir()
+    names = ["scores.csv", "files.csv", *report_names(folder)]
+    if has_probabilities or any(map(is_picture_file, guesses.values())):
+        names.append("pooled.csv")
+    return [*names, "roc.csv"] if has_probabilities else names
+
+
+def _with_subjects_of_study(cases: list[Case], home: Path) -> list[Case] | None:
+    """Out-of-fold predictions keep the subjects by which their folds were made."""
+    path = home.resolve().parent.parent / "folds.csv"
+    if path.parent.name != "cv" or not path.is_file():
+        return None
+    subject_of = {row["case"]: row["subject"] for row in read_table(path, ["case", "subject"])}
+    if not any(case.name in subject_of for case in cases):
+        return None
+    evidence = "the cross-validation's folds.csv"
+    return [replace(case, subject=subject_of.get(case.name, case.name), subject_from=evidence) for case in cases]
+
+
+def _or_problem(work: Callable[[Item], Result]) -> Callable[[Item], Result | str]:
+    def attempt(item: Item) -> Result | str:
+        try:
+            return work(item)
+        except MpvError as error:
+            return str(error)
+
+    return attempt
+
+
+def _opened(
+    scorer: Scorer, cases: list[Case], guesses: dict[str, Path], problems: list[str], *, masked: bool
+) -> list[Opened]:
+    """Check all headers before any voxel is read."""
+
+    def open_case(case: Case) -> Opened:
+        if case.name not in guesses or (masked and not case.mask):
+            kind = "mask" if case.name in guesses else "prediction"
+            raise MpvError(f"{case.labels[0]} has no {kind} of the same name. Add it, or remove the reference.")
+        return scorer.open(case, guesses[case.name])
+
+    outcomes = list(map(_or_problem(open_case), cases))
+    problems += [outcome for outcome in outcomes if isinstance(outcome, str)]
+    opened = [outcome for outcome in outcomes if isinstance(outcome, Opened)]
+    # Predictions and masks lie on their references' grids, so the references speak for them.
+    if wrong := header_problems([files.reference for files in opened]):
+        raise_all(wrong + problems)
+    sources = [source for files in opened for source in (files.reference, files.prediction, files.mask) if source]
+    notes = list(dict.fromkeys(note for source in sources for note in source.notes))
+    for note in notes[:MOST_NOTES]:
+        warn(note)
+    if len(notes) > MOST_NOTES:
+        warn(f"There are {len(notes) - MOST_NOTES} more such notes on the files' headers.")
+    return opened
+
+
+def _scored(scorer: Scorer, opened: list[Opened], problems: list[str]) -> tuple[dict[Case, Scored], dict[int, Counts]]:
+    scored = {}
     pooled: dict[int, Counts] = {}
     with progress("Scoring") as update:
-        for done, (case, result) in enumerate(zip(cases, threaded(scorer, cases, min(cores(), 4)), strict=True), 1):
-            if isinstance(result, str):
-                problems.append(result)
+        outcomes = threaded(_or_problem(scorer.score), opened, min(cores(), 4))
+        for done, (files, outcome) in enumerate(zip(opened, outcomes, strict=True), 1):
+            if isinstance(outcome, str):
+                problems.append(outcome)
             else:
-                scored[case] = result[0]
-                _pool(pooled, result[1])
-            update(done / len(cases), case.name)
-    if values := sorted({row["label"] for rows in scored.values() for row in rows}):
-        names = around.dataset.class_names | (made.classes if made else {})
-        classes = {value: names.get(value, unnamed(value)) for value in values}
-        results = _results(split_name(predictions.resolve().name)[0], scorer, scored, pooled, classes)
-        _publish(folder, results, problems)
-    raise_all(problems or ([] if values else [f"Neither {references} nor {predictions} has any foreground."]))
-    return results.scores
+                _pool(pooled, outcome.counts)
+                scored[files.case] = replace(outcome, counts={})  # a megabyte a class
+            update(done / len(opened), files.case.name)
+    return scored, pooled
+
+
+def _check_one_spelling(opened: list[Opened], scored: dict[Case, Scored], of_model: set[int]) -> None:
+    """Refuse one structure that is 1 in some files and 255 in others, which would score 0."""
+    values = {}
+    for files in opened:
+        if result := scored.get(files.case):
+            values |= {files.case.labels[0]: result.reference_values, files.path: result.predicted_values}
+    if {frozenset(found) for found in (*values.values(), of_model) if found} == {frozenset({1}), frozenset({255})}:
+        ones, whites = ([path for path, found in values.items() if value in found] for value in (1, 255))
+        raise MpvError(
+            f"The only label is 1 in {listed(ones, 4) or 'the model'}, but 255 in {listed(whites, 4) or 'the model'}. "
+            "If they are one structure, save them with one value; if 255 marks unlabelled voxels, add "
+            "--ignore-label 255."
+        )
+
+
+def _correction_caveats(home: Path, predictions: list[Path]) -> list[str]:
+    corrected = {case for case, quality in read_quality(home).items() if quality.corrected}
+    if cases := sorted(corrected & {split_name(path.name)[0] for path in predictions}):
+        return [
+            f"{len(cases)} of the {len(predictions)} predictions were corrected by hand ({listed(cases, 4)}), "
+            "so these scores are not the model's alone."
+        ]
+    return []
 
 
 def _matched(
@@ -114,16 +226,16 @@ def _matched(
     return cases, {names[truth]: guesses[guess] for guess, truth in named.items()}
 
 
-def _white(paths: list[Path]) -> list[int]:
+def _white(paths: list[Path]) -> int | None:
     """How the first of these label pictures spells white; nothing if any has other classes, or is a volume."""
     spellings: list[int] = []
     for path in paths:
         with suppress(MpvError):  # scoring reports it
-            values = read_labels(open_scan(path)).values[1:].tolist() if is_picture_file(path) else [0]
+            values = read_labels(open_labels(path)).values[1:].tolist() if is_picture_file(path) else [0]
             if values and not is_white(set(values)):
-                return []
+                return None
             spellings += values
-    return spellings[:1]
+    return next(iter(spellings), None)
 
 
 def _pool(pooled: dict[int, Counts], case: dict[int, Counts]) -> None:
@@ -135,38 +247,45 @@ def _pool(pooled: dict[int, Counts], case: dict[int, Counts]) -> None:
 
 def _results(
     name: str,
-    scorer: Scorer,
-    scored: dict[Case, list[dict[str, Any]]],
+    reading: Reading,
+    guesses: dict[str, Path],
+    scored: dict[Case, Scored],
     pooled: dict[int, Counts],
     classes: dict[int, str],
+    caveats: list[str],
 ) -> Results:
     run = {"model": name, "views": "", "fold": ""}
-    run |= {"orientation": scorer.reading.orientation or "", "ignore_label": str(scorer.reading.ignore_label or "")}
+    run |= {"orientation": reading.orientation or "", "ignore_label": str(reading.ignore_label or "")}
+    run |= {"limited_by": joined_limits(result.conditions["limited_by"] for result in scored.values())}
     counted = [(run | {"label": v, "name": classes[v]}, pooled[v]) for v in classes if v in pooled]
     rows = {
         "scores": [
             run | row | {"case": case.name, "subject": case.subject, "name": classes[row["label"]]}
-            for case, rows in scored.items()
-            for row in with_undefined(rows, classes)
+            for case, result in scored.items()
+            for row in result.rows(classes)
         ],
         "files": [
-            run | {"case": c.name, "prediction": (scorer.guesses[c.name],), "labels": c.labels, "image": c.image}
+            run
+            | {"case": c.name, "prediction": (guesses[c.name],), "labels": c.labels, "image": c.image}
+            | {"subject_from": c.subject_from}
             for c in scored
         ],
         "pooled": [head | counts.scores() for head, counts in counted],
         "roc": [head | point for head, counts in counted for point in counts.curve()],
+        "caveats": [{"caveat": caveat} for caveat in caveats],
     }
     return Results.of_rows(name, rows)
 
 
-def _publish(folder: Path, results: Results, problems: list[str]) -> None:
-    results.write(folder)
-    report = write_report(folder, [results], [f"Not scored: {problem}" for problem in problems])
-    table = class_table(results).frame
+def _publish(output: OutputFolder, results: Results) -> None:
+    results.write(output)
+    report = write_report(output, [results])
     shown = ["name", "dice", "hd95_mm", "assd_mm", "surface_dice", "cases", "missed", "undefined"]
-    say_table("Means over cases:", shown, table[shown].to_numpy().tolist())
+    class_table(results).say("Means over subjects", shown)
     if len(results.pooled):
-        pooled = pooled_table(results)
-        say_table("All pixels together (pooled.csv):", pooled.header[3:], [row[3:] for row in pooled.cells])
-    say(f"Mean Dice: {table['dice'].mean():.4f}. Wrote {folder / 'scores.csv'} and {report}.")
-    say(f"Next, beside other runs: mpv compare {folder} OTHER -o DIR")
+        pooled_table(results).say("All pixels together (pooled.csv)", ["name", *POOLED])
+    say_conditions(results)
+    limits = f", limited by {results.limited_by}" if results.limited_by else ""
+    dice = main_table(results).frame["dice"].iloc[0]
+    say(f"Mean Dice: {dice:.4f}{limits}. Wrote {output.path / 'scores.csv'} and {report}.")
+    say(f"Next, beside other runs: mpv compare {output.path} OTHER -o DIR")
