@@ -40,7 +40,7 @@ def predicted(folder, case, labels, *, classes=KNEE, flags=(), recipe="a"):
 
 @pytest.fixture
 def subjects(tmp_path):
-    (tmp_path / "s.csv").write_text("case,subject,visit\na,p,0\nb,p,12\n")
+    (tmp_path / "s.csv").write_text("case,patient,months\na,007,0\nb,7,12\n")
     return tmp_path / "s.csv"
 
 
@@ -81,7 +81,7 @@ def test_each_file_takes_its_own_folders_names(tmp_path):
 def test_a_folder_of_mixed_models_is_refused(subjects, tmp_path):
     predicted(tmp_path / "in", "a", slab(), recipe="three views")
     predicted(tmp_path / "in", "b", slab(), recipe="six views")
-    with pytest.raises(MpvError, match="a, b are visits of p, but were predicted with different"):
+    with pytest.raises(MpvError, match="a, b are visits of 007, but were predicted with different"):
         mpv.measure(tmp_path / "in", tmp_path / "m.csv", subjects=subjects)
     predicted(tmp_path / "in", "c", slab(), classes={1: "hippocampus"}, recipe="other")
     with pytest.raises(MpvError, match="mixes the predictions of different models: a, b"):
@@ -112,6 +112,13 @@ def test_nothing_of_an_earlier_run_passes_for_this_ones(subjects, tmp_path):
     assert left == ["a/label_1.vtk", "a/notes.vtk"]
     assert [path.name for path in maps.glob("*.png")] == ["a.png"]
     assert not (tmp_path / "m_change.csv").exists()
+
+
+def test_a_speck_can_be_drawn(tmp_path):
+    labels = np.zeros((9, 9, 9), np.uint8)
+    labels[0, 0, 0] = 1
+    mpv.measure(save(tmp_path / "a.nii", labels, AFFINE), tmp_path / "m.csv", cartilage=[1], maps=tmp_path / "maps")
+    assert b"POINTS 6 float" in (tmp_path / "maps/a/label_1.vtk").read_bytes()
 
 
 def test_a_table_of_format_1_is_replaced_but_an_edited_one_or_an_input_is_not(subjects, tmp_path):

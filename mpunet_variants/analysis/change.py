@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpunet_variants.analysis.measures import MID_SURFACE
-from mpunet_variants.cohort.subjects import rows_by_case, side_in
+from mpunet_variants.cohort.subjects import rows_by_case, side_in, subject_spellings
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.support.console import listed
 
@@ -49,16 +49,16 @@ def visit_order(text: str) -> tuple[str, float] | None:
 
 def read_visits(table: Path, cases: list[str]) -> dict[str, Visit]:
     """Each case's subject and, where the table has them, its side and visit."""
-    rows = rows_by_case(table, cases, ["subject"])
-    column = next((name for name in ("visit", "timepoint", "time point", "session") if name in rows[0]), "")
-    rows = rows_by_case(table, cases, ["subject", column]) if column else rows
-    spelling: dict[str, str] = {}
+    rows = rows_by_case(table, cases, ["subject"], ["visit", "side"])
+    has_visits = "visit" in rows[0]
+    if has_visits and (missing := [case for case, row in zip(cases, rows, strict=True) if not row["visit"]]):
+        raise MpvError(f"{table} gives no visit for {listed(missing, 50)}. Add them.")
+    subjects = subject_spellings([row["subject"] for row in rows])
     visits, series = {}, defaultdict(list)
-    for case, row in zip(cases, rows, strict=True):
-        subject = spelling.setdefault(row["subject"].casefold(), row["subject"])
-        side = row.get("side") or row.get("knee") or row.get("laterality") or ""
-        side, name = side_in(f"_{side}" if side else case) or side.casefold(), row[column] if column else ""
-        if not (order := visit_order(name) if column else ("", 0.0)):
+    for case, subject, row in zip(cases, subjects, rows, strict=True):
+        side, name = row.get("side", ""), row.get("visit", "")
+        side = side_in(f"_{side}" if side else case) or side.casefold()
+        if not (order := visit_order(name) if has_visits else ("", 0.0)):
             raise MpvError(f"{table}: the visit '{name}' has no clear order. Use numbers, or dates as 2020-12-31.")
         visits[case] = Visit(subject, side, name, order[1])
         series[subject, side].append((case, *order))
@@ -67,10 +67,15 @@ def read_visits(table: Path, cases: list[str]) -> dict[str, Visit]:
             f"{table}: the visits of {listed(case for case, _, _ in scans)} cannot be put in order. Give each scan of "
             f"{subject} its own visit, all written in one way, or add a side column."
             for (subject, _), scans in series.items()
-            if column and (len({at for *_, at in scans}) < len(scans) or len({on for _, on, _ in scans} - {""}) > 1)
+            if has_visits and not _is_ordered(scans)
         ]
     )
     return visits
+
+
+def _is_ordered(scans: list[tuple[str, str, float]]) -> bool:
+    scales, places = {scale for _, scale, _ in scans} - {""}, {place for *_, place in scans}
+    return len(scales) <= 1 and len(places) == len(scans)
 
 
 def mixed_recipes(visits: dict[str, Visit], recipes: Mapping[str, str]) -> list[str]:

@@ -16,7 +16,8 @@ DIRECTIONS = (("left", "right"), ("posterior", "anterior"), ("inferior", "superi
 def mesh_bytes(plate: Plate) -> bytes:
     """A legacy VTK file of the closed surface, with a thickness at each point. Slicer reads the title's SPACE."""
     # The mask itself has a part, or blurring would wear holes where the plate is thinnest.
-    vertices, faces, *_ = marching_cubes(0.7 * plate.smooth + np.float32(0.3) * plate.mask, 0.48)
+    inside = 0.7 * plate.smooth + np.float32(0.3) * plate.mask
+    vertices, faces, *_ = marching_cubes(inside, min(0.48, 0.8 * inside.max()))  # a speck is blurred below a half
     points = plate.cutout.to_world(vertices)
     thickness = plate.thickness_map[KDTree(plate.points).query(points)[1]]
     faces = faces[:, ::-1] if np.linalg.det(plate.grid.voxel_to_world) > 0 else faces  # so that they face outwards
