@@ -141,7 +141,7 @@ def test_reads_as_the_clean_file_and_writes_on_its_grid(name, tmp_path):
 
 def test_disagreeing_forms_give_one_note_and_both_are_written_back(tmp_path):
     image = nib.Nifti1Image(VOXELS, AFFINE)
-    image.set_qform(np.diag([2, 2, 2, 1]), 1, update_affine=False)
+    image.set_qform(np.diag([*nib.affines.voxel_sizes(AFFINE), 1]), 1, update_affine=False)
     image.set_sform(AFFINE, 4)
     nib.save(image, tmp_path / "a.nii")
     source = open_scan(tmp_path / "a.nii")

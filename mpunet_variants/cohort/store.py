@@ -1,14 +1,17 @@
 """A folder of scans in the form that training samples from, mapped into memory a few at a time."""
 
 import hashlib
+import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tokenize import TokenError
 from typing import Literal
 
 import numpy as np
 from cachetools import LRUCache
+from isal import isal_zlib
 from pydantic import BaseModel, ValidationError
 from scipy import ndimage
 
@@ -20,12 +23,15 @@ HELD_BYTES = 1024 * 2**20
 MAPPED_FROM_BYTES = 8 * 2**20  # smaller arrays are read, since each map holds a file descriptor
 POINTS_PER_CLASS = 2000
 APART_VOXELS = 4
+PARTS = ("image", "labels", "points")
+ENTRY = re.compile(r"([0-9a-f]{32}(?:-[\w-]+)?)\.(?:json|(?:image|labels|points)\.npy)")
+PARTIAL = re.compile(r"\.[0-9a-f]{32}\.part")
 
 
 class Summary(BaseModel):
     """What planning and checking need of a case. Lists follow `values`, without the background."""
 
-    version: Literal[1] = 1  # raise it when an entry's meaning changes, and old ones are made again
+    version: Literal[2] = 2  # raise it when an entry's meaning changes, and old ones are made again
     key: str
     digest: str  # of the image's voxels, whatever their format and axis order
     shape: tuple[int, ...]
@@ -38,6 +44,8 @@ class Summary(BaseModel):
     outline: int  # in a picture, the pixel edges between different labels
     fingerprint: list[float]
     lateral_mm: list[tuple[float, float]]  # mean and standard deviation of the offset to the right of the centre
+    in_padding: dict[int, int] = {}  # voxels of each label that were cropped with the image's padding
+    names: dict[int, str] = {}  # of the labels, where the files give them
 
     @property
     def grid(self) -> Grid:
@@ -101,6 +109,17 @@ def _sampling_points(voxels: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return points
 
 
+class _Named(BaseModel):
+    key: str
+    digest: str
+
+
+class _Entry(Summary):
+    """A summary as it is stored."""
+
+    checksum: int  # of the summary and the arrays
+
+
 class Store:
     """Entries are named by their files' contents, so a stale one is never used, and any may be deleted."""
 
@@ -108,14 +127,19 @@ class Store:
         self.folder = folder
         self._held: LRUCache[str, Scan] = LRUCache(HELD_BYTES, _held_size)
         self._lock = threading.Lock()
+        self._verified: set[tuple[object, ...]] = set()
 
     def summary(self, key: str) -> Summary | None:
-        """The entry's summary if the entry is whole; a power cut may have left it short."""
+        """The entry's summary if the entry is whole; a power cut may have left it short, or full of zeros."""
         try:
-            summary = Summary.model_validate_json((self.folder / f"{key}.json").read_bytes())
-            for part in ("image", "labels", "points"):
-                np.load(self._path(key, part), mmap_mode="r")
-        except (OSError, EOFError, ValueError, ValidationError):
+            entry = _Entry.model_validate_json((self.folder / f"{key}.json").read_bytes())
+            summary = Summary(**entry.model_dump(exclude={"checksum"}))
+            if (state := self._state(key)) not in self._verified:
+                arrays = (np.load(self._path(key, part), mmap_mode="r") for part in PARTS)
+                if _checksum(summary, arrays) != entry.checksum:
+                    return None
+                self._verified.add(state)
+        except (OSError, EOFError, ValueError, SyntaxError, TokenError, ValidationError):
             return None
         return summary
 
@@ -124,12 +148,14 @@ class Store:
             with atomic(self._path(summary.key, part), durable=False) as file:
                 np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
                 file.write(array.reshape(-1).data)  # unlike np.save, this keeps the reason for a failure
-        write_bytes(self.folder / f"{summary.key}.json", summary.model_dump_json().encode(), durable=False)
+        entry = _Entry(**summary.model_dump(), checksum=_checksum(summary, scan.arrays.values()))
+        write_bytes(self.folder / f"{summary.key}.json", entry.model_dump_json().encode(), durable=False)
+        self._verified.add(self._state(summary.key))
 
     def scan(self, summary: Summary) -> Scan:
         with self._lock:
             if summary.key not in self._held:
-                voxels, indices, points = (self._array(summary.key, part) for part in ("image", "labels", "points"))
+                voxels, indices, points = (self._array(summary.key, part) for part in PARTS)
                 grid = summary.grid
                 image = Image(voxels, grid, np.array(summary.scaling, np.float32))
                 self._held[summary.key] = Scan(image, LabelMap(indices, np.array([0, *summary.values]), grid), points)
@@ -148,11 +174,28 @@ class Store:
 
     def keep_only(self, keys: set[str], *, with_derived: bool) -> None:
         """Remove entries of data that has since changed. `key-...` is derived from `key`."""
-        for path in self.folder.glob("*"):
-            key = path.name.partition(".")[0]
-            key = key.partition("-")[0] if with_derived else key
-            if key not in keys and path.suffix in (".npy", ".json", ".part"):
+        paths = list(self.folder.glob("*"))
+        for key in {match[1] for path in paths if (match := ENTRY.fullmatch(path.name))}:
+            if (key.partition("-")[0] if with_derived else key) not in keys and self._is_own(key):
+                for path in self._files(key):
+                    path.unlink(missing_ok=True)
+        for path in paths:
+            if PARTIAL.fullmatch(path.name):
                 path.unlink(missing_ok=True)
+
+    def _is_own(self, key: str) -> bool:
+        """An entry is its own record: a summary, of any version, that holds the digest it is named by."""
+        try:
+            return _Named.model_validate_json((self.folder / f"{key}.json").read_bytes()).key == key
+        except (OSError, ValidationError):
+            return False
+
+    def _files(self, key: str) -> list[Path]:
+        return [*(self._path(key, part) for part in PARTS), self.folder / f"{key}.json"]
+
+    def _state(self, key: str) -> tuple[object, ...]:
+        """Changes with any of the entry's files, so that each is verified once."""
+        return key, *((stat.st_size, stat.st_ctime_ns) for stat in map(Path.stat, self._files(key)))
 
     def _path(self, key: str, part: str) -> Path:
         return self.folder / f"{key}.{part}.npy"
@@ -161,6 +204,14 @@ class Store:
         path = self._path(key, part)
         # Copy-on-write, because numba would compile every kernel again for read-only arrays.
         return np.asarray(np.load(path, mmap_mode="c" if path.stat().st_size > MAPPED_FROM_BYTES else None))
+
+
+def _checksum(summary: Summary, arrays: Iterable[np.ndarray]) -> int:
+    total = isal_zlib.crc32(summary.model_dump_json().encode())
+    for array in arrays:
+        total = isal_zlib.crc32(f"{array.dtype.str}{array.shape}".encode(), total)
+        total = isal_zlib.crc32(array.reshape(-1).data, total)
+    return int(total)
 
 
 def _held_size(scan: Scan) -> int:

@@ -2,8 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,11 +11,14 @@ from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.splitting import leaks
 from mpunet_variants.cohort.store import Scan, Store, Summary, summarise
 from mpunet_variants.errors import MpvError, raise_all
-from mpunet_variants.settings.schema import MAX_CLASSES, Reading
+from mpunet_variants.settings.schema import MAX_CLASSES, Data, Reading
 from mpunet_variants.support.console import listed, progress, warn
 from mpunet_variants.support.files import digest_files, digest_text
 from mpunet_variants.support.machine import cores, threaded
-from mpunet_variants.volumes.reading import blaming, check_same_grid, open_scan, read_image, read_labels, source_path
+from mpunet_variants.volumes.headers import header_problems
+from mpunet_variants.volumes.label_names import classes_for, renumbering
+from mpunet_variants.volumes.padding import unpadded
+from mpunet_variants.volumes.reading import blaming, open_labels, open_scan, paired, read_image, read_labels
 from mpunet_variants.volumes.source import Source
 from mpunet_variants.volumes.volume import is_white
 
@@ -32,26 +35,37 @@ class Pair:
     image: Source
     labels: Source
     mask: Source | None = None
+    classes: Mapping[int, str] = field(default_factory=dict)  # the values for labels that carry names
 
     @classmethod
-    def open(cls, case: Case, orientation: str | None) -> "Pair":
+    def open(cls, case: Case, orientation: str | None, classes: Mapping[int, str] | None = None) -> "Pair":
+        openers = [
+            lambda: open_scan(case.image, orientation),
+            lambda: open_labels(case.labels, orientation, case=case.name, classes=classes),
+            *([lambda: open_labels(case.mask or (), orientation)] if case.mask else []),
+        ]
         sources, problems = [], []
-        for paths in (case.image, case.labels, *([(case.mask,)] if case.mask else [])):
+        for opener in openers:
             try:
-                sources.append(open_scan(paths, orientation))
+                sources.append(opener())
             except MpvError as error:
                 problems.append(str(error))
+        if not problems and len({source.oriented for source in sources}) > 1:
+            problems = header_problems(sources)
         if problems:
             raise MpvError("\n- ".join(problems))
-        image, *others = sources
-        for other in others:
-            if image.oriented != other.oriented:
-                raise MpvError(_mixed_orientation([source_path(other if image.oriented else image)]))
-            check_same_grid(other, image)
-        return cls(case, *sources)
+        image, labels, *mask = sources
+        return cls(case, image, paired(labels, image), paired(mask[0], image) if mask else None, classes or {})
+
+    def key(self, orientation: str | None) -> str:
+        """What names this case in the store, and so in a checkpoint."""
+        with blaming(self.case.labels[0]):
+            files = tuple(digest_files(source.files) for source in (self.image, self.labels, self.mask) if source)
+            names = self.labels.label_names
+            return digest_text(files, orientation, *([renumbering(names, self.classes)] if names else []))
 
     def read(self, key: str = "") -> tuple[Summary, Scan]:
-        labels = read_labels(self.labels)  # first, since a swap shows there
+        labels = read_labels(self.labels, self.classes)  # first, since a swap shows there
         image = read_image(self.image)
         if self.mask:
             inside = read_labels(self.mask).indices > 0
@@ -60,7 +74,14 @@ class Pair:
             if np.array_equal(inside, labels.indices > 0):
                 raise MpvError(f"{self.case.mask} is a copy of the labels, not a field of view. Remove its folder.")
             labels = labels.masked(inside, image)
-        return summarise(key, image, labels, oriented=self.image.oriented)
+        image, in_padding = unpadded(image).image, {}
+        if image.grid.shape != labels.grid.shape:
+            before, labels = labels.counts(), labels.on(image.grid)
+            after = labels.counts()
+            in_padding = {value: before[value] - after[value] for value in before if before[value] > after[value]}
+            labels = labels.renumbered({value: value for value in after if after[value]})
+        summary, scan = summarise(key, image, labels, oriented=self.image.oriented)
+        return summary.model_copy(update={"in_padding": in_padding}), scan
 
 
 def survey(
@@ -68,26 +89,25 @@ def survey(
 ) -> dict[str, Summary]:
     """Return each case's summary, keeping the scans in `store`. Any problem raises, together with the others."""
     pairs, problems = [], list(known_problems)
+    classes = reading.classes if isinstance(reading, Data) else {}
     for case in cases:
         try:
-            pairs.append(Pair.open(case, reading.orientation))
+            pairs.append(Pair.open(case, reading.orientation, classes))
         except MpvError as error:
             problems += str(error).split("\n- ")
     for note in (note for pair in pairs for note in (*pair.image.notes, *pair.labels.notes)):
         warn(note)
-    if len({pair.image.oriented for pair in pairs}) > 1:
-        problems.append(_mixed_orientation(pair.case.image[0] for pair in pairs if not pair.image.oriented))
+    problems += header_problems([pair.image for pair in pairs])
     if 0 < len(flat := [pair.case.image[0] for pair in pairs if pair.image.grid.is_picture]) < len(pairs):
         problems.append(f"{listed(flat, 50)}: a single plane, while other scans are volumes. Keep one kind.")
     pairs = _with_right_channels(pairs, reading.channels, problems)
+    pairs = _matched_by_name(pairs, reading.orientation, classes, problems)
 
     def examine(pair: Pair) -> Summary | tuple[Summary, Scan] | MpvError:
         try:
             if not store:
                 return pair.read()[0]
-            with blaming(pair.case.labels[0]):
-                files = tuple(digest_files(source.files) for source in (pair.image, pair.labels, pair.mask) if source)
-            key = digest_text(files, reading.orientation)
+            key = pair.key(reading.orientation)
             return store.summary(key) or pair.read(key)
         except MpvError as error:
             return error
@@ -108,11 +128,83 @@ def survey(
                 continue
             if isinstance(result, tuple) and store and not problems:
                 store.put(*result)
-            summaries[pair.case.name] = result[0] if isinstance(result, tuple) else result
+            summary = result[0] if isinstance(result, tuple) else result
+            names = {value: pair.classes[value] for value in summary.values if pair.labels.label_names}
+            summaries[pair.case.name] = summary.model_copy(update={"names": names})
             update(done / len(pairs), pair.case.name)
     problems += leaks(cases, {name: summary.digest for name, summary in summaries.items()})
+    read = [(pair, summaries[pair.case.name]) for pair in pairs if pair.case.name in summaries]
+    problems += _two_whites(read, reading.ignore_label, classes) + _labels_in_padding(read, reading.ignore_label)
     raise_all(problems + _label_problems(pairs, summaries, reading.ignore_label, complete=not problems))
     return _with_one_white(summaries, reading.ignore_label)
+
+
+def label_names(summaries: Mapping[str, Summary]) -> dict[int, str]:
+    """The names that a surveyed cohort's files give their labels, by the values that the survey gave those."""
+    return dict(sorted(item for summary in summaries.values() for item in summary.names.items()))
+
+
+def _matched_by_name(
+    pairs: list[Pair], orientation: str | None, classes: Mapping[int, str], problems: list[str]
+) -> list[Pair]:
+    """Give labels that carry names the same values in every case: those of `classes`, where it has any."""
+    colours = {item for pair in pairs for item in pair.labels.label_colours.items()}
+    shared = any(len(set(p.labels.label_colours.values())) < len(p.labels.label_colours) for p in pairs)
+    if not shared and len({colour for _, colour in colours}) < len(colours):  # palettes in different orders
+        pairs = [replace(pair, labels=replace(pair.labels, label_names=pair.labels.label_colours)) for pair in pairs]
+    if not (named := [pair for pair in pairs if pair.labels.label_names]):
+        return pairs
+    try:
+        with blaming(named[0].labels.path.parent):
+            classes = classes_for((name for pair in named for name in pair.labels.label_names.values()), classes)
+        # Only now does a case's lone mask show as one.
+        pairs = [
+            replace(pair, classes=classes) if pair.labels.label_names else Pair.open(pair.case, orientation, classes)
+            for pair in pairs
+        ]
+    except MpvError as error:
+        problems.append(str(error))
+        return []
+    nameless = [pair.labels for pair in pairs if not pair.labels.label_names]
+    if paths := [labels.path for labels in nameless if labels.label_colours or not labels.is_picture_file]:
+        problems.append(
+            f"{listed(paths, 50)}: labels without names, while other cases have {listed(classes.values())}. "
+            "Save every case's labels in the same way."
+        )
+    return pairs
+
+
+def _two_whites(read: list[tuple[Pair, Summary]], ignore: int | None, classes: Mapping[int, str]) -> list[str]:
+    """Tools save a mask as 1 or as 255. Volumes that never hold both may well mean one class."""
+    ones, whites = (
+        [pair.case.labels[0] for pair, summary in read if value in summary.values and not summary.grid.is_picture]
+        for value in (1, 255)
+    )
+    if not (ones and whites) or set(ones) & set(whites) or ignore in (1, 255) or {1, 255} <= set(classes):
+        return []
+    return [
+        f"The label 255 is in {listed(whites, 50)}, and the label 1 in {listed(ones)}, but no file has both. If they "
+        "are one class, save them with one value. If 255 marks unlabelled voxels, use --set ignore_label=255; "
+        "if they are two classes, save 255 as 2."
+    ]
+
+
+def _labels_in_padding(read: list[tuple[Pair, Summary]], ignore: int | None) -> list[str]:
+    """Warn of labels that spill into the padding, and refuse those that lie mostly there."""
+    problems, spilt = [], []
+    for pair, summary in read:
+        kept = dict(zip(summary.values, summary.counts, strict=True))
+        lost = {value: count for value, count in summary.in_padding.items() if value != ignore}
+        if mostly := [value for value, count in lost.items() if count > kept.get(value, 0)]:
+            problems.append(
+                f"{pair.case.labels[0]} has most of its label {mostly[0]} in the constant border of its image. "
+                f"Correct the labels; if it marks unlabelled voxels, use --set ignore_label={mostly[0]}."
+            )
+        elif lost:
+            spilt.append(f"{pair.case.name} ({sum(lost.values())})")
+    if spilt:
+        warn(f"Labelled voxels in an image's constant border are not trained on: {listed(spilt, 50)}.")
+    return problems
 
 
 def _with_one_white(summaries: dict[str, Summary], ignore: int | None) -> dict[str, Summary]:
@@ -121,13 +213,6 @@ def _with_one_white(summaries: dict[str, Summary], ignore: int | None) -> dict[s
     if spellings != {(1,), (255,)} or is_white({ignore or 0}):
         return summaries
     return {name: s.model_copy(update={"values": [255] * len(s.values)}) for name, s in summaries.items()}
-
-
-def _mixed_orientation(paths: Iterable[object]) -> str:
-    return (
-        f"{listed(paths, 50)}: no orientation in the header (neither qform nor sform), while other files have one. "
-        "Correct the headers, or state where the axes point, as in --set orientation=RAS."
-    )
 
 
 def _with_right_channels(pairs: list[Pair], stated: int | None, problems: list[str]) -> list[Pair]:

@@ -1,11 +1,14 @@
 """What a model says of one scan, gathered piece by piece."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from mpunet_variants.inference.opinions import Opinions
 from mpunet_variants.planes.region import Region
+from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import LabelMap
 from mpunet_variants.volumes.writing import WHOLE, fractions
 
@@ -14,9 +17,12 @@ from mpunet_variants.volumes.writing import WHOLE, fractions
 class Prediction:
     """Maps are kept only for the pieces that the network saw, as 16-bit fractions; the rest is sure background."""
 
-    layout: Region  # any region with the scan's grid and the pieces' blocks
+    layout: Region  # any region with the unpadded scan's grid and the pieces' blocks
     values: np.ndarray  # of the labels, starting with 0
     several_views: bool
+    grid: Grid  # of the scan with its padding, on which the labels and maps lie
+    fill: np.ndarray | None  # on the layout's grid
+    again: Callable[[], "Prediction"]  # predicts with both maps, should one be wanted that was not kept
     with_probabilities: bool = False
     with_uncertainty: bool = False
     _entropy: float = 0
@@ -40,8 +46,8 @@ class Prediction:
             self._uncertainty.append((piece, fractions(opinions.variance() if self.several_views else entropy)))
 
     def finish(self) -> "Prediction":
-        indices = np.ascontiguousarray(self.layout.cropped(self.canvas))
-        self.labels = LabelMap(indices, self.values, self.layout.grid)
+        indices = self._on_grid(self.canvas, outside=0)
+        self.labels = LabelMap(np.ascontiguousarray(indices), self.values, self.grid)
         self.counts = np.bincount(indices[indices > 0], minlength=len(self.values))
         return self
 
@@ -61,16 +67,30 @@ class Prediction:
 
     def probability(self, index: int) -> np.ndarray:
         """Of the class with this index, 0 being the background, on the canonical grid."""
+        if not self.with_probabilities:
+            return self._with_maps.probability(index)
         return self._map(
             [(piece, rows[:, index]) for piece, rows in self._probabilities], outside=0 if index else WHOLE
         )
 
     def uncertainty(self) -> np.ndarray:
         """The variance between views; with one view, its entropy."""
+        if not self.with_uncertainty:
+            return self._with_maps.uncertainty()
         return self._map(self._uncertainty, outside=0)
+
+    @cached_property
+    def _with_maps(self) -> "Prediction":
+        return self.again()
 
     def _map(self, pieces: list[tuple[Region, np.ndarray]], outside: int) -> np.ndarray:
         canvas = np.full(self.canvas.shape, outside, np.uint16)
         for piece, rows in pieces:
             piece.put(canvas, rows)
-        return self.layout.cropped(canvas)
+        return self._on_grid(canvas, outside)
+
+    def _on_grid(self, canvas: np.ndarray, outside: int) -> np.ndarray:
+        inner = self.layout.cropped(canvas)
+        if self.fill is not None:
+            inner = np.where(self.fill, inner.dtype.type(outside), inner)
+        return self.layout.grid.moved(inner, self.grid, outside)

@@ -5,6 +5,7 @@ import numpy as np
 from mpunet_variants.cohort.store import Summary
 from mpunet_variants.settings.schema import Section
 from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.padding import Unpadded, unpadded, without_borders, without_fill
 from mpunet_variants.volumes.volume import Image
 
 FAR_FACTOR = 1.5  # a spacing, extent or volume this many times beyond the training scans' is unlike them
@@ -26,6 +27,21 @@ class Seen(Section):
     extent_mm: Span
     fingerprint: Span
     volume_mm3: dict[int, tuple[float, float]]  # by label value; it starts at 0 for a class that some scan lacks
+    unpadded: bool = False  # whether the scans were stripped of every border and fill; in format 1 they were not
+
+    def as_trained(self, image: Image) -> Unpadded:
+        """The image without its padding. A model that learnt from scans with their own borders gets to see those."""
+        if self.unpadded or image.grid.is_picture:
+            return unpadded(image)
+        image = without_borders(image, keep_own=True)
+        emptied = without_fill(image, keep_own=True)
+        is_nearer = emptied.fill is not None and self._distance(emptied.image) < self._distance(image)
+        return emptied if is_nearer else Unpadded(image)
+
+    def _distance(self, image: Image) -> float:
+        """How far the fingerprint lies outside the training scans' range."""
+        found = np.array(image.fingerprint())
+        return float(np.abs(found - found.clip(*np.array(self.fingerprint))).sum())
 
     @property
     def always_present(self) -> list[int]:
@@ -44,6 +60,7 @@ class Seen(Section):
 
     def flags(self, image: Image, volumes: dict[int, float], names: dict[int, str]) -> list[str]:
         """Reasons to look at a prediction with these volumes."""
+        image = self.as_trained(image).image
         low, high = np.array(self.fingerprint)
         slack = (FINGERPRINT_SHARE + FEW_SCANS / self.scans) * (high - low) + FINGERPRINT_SLACK
         found = np.array(image.fingerprint())
@@ -65,6 +82,7 @@ def seen_in(scans: list[Summary], classes: list[int], *, channel_files: bool) ->
         scans=len(scans),
         oriented=scans[0].oriented,
         channel_files=channel_files,
+        unpadded=True,
         spacing_mm=span([scan.grid.spacing for scan in scans]),
         extent_mm=span([scan.grid.extent_mm for scan in scans]),
         fingerprint=span([scan.fingerprint for scan in scans]),

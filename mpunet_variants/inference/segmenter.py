@@ -1,7 +1,7 @@
 """Segment an image in memory."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from operator import iadd
 from pathlib import Path
 
@@ -87,6 +87,10 @@ class Segmenter:
             for name, found, low, high in seen.unlike_grid(grid)
         ]
 
+    def check_image(self, image: Image) -> list[str]:
+        """Like `check`, but of the scan without its padding, which no header shows."""
+        return self.check(self.manifest.seen.as_trained(image).image.grid, image.channels)
+
     def segment(self, image: Image, *, views: int | None = None, dense: bool = False) -> LabelMap:
         """Label every voxel, using the first `views`. `dense` skips the search and runs the network everywhere."""
         return self.predict(image, views=views, dense=dense).labels
@@ -101,12 +105,17 @@ class Segmenter:
         uncertainty: bool = False,
     ) -> Prediction:
         """Like `segment`, with the views' agreement and any maps that are asked for."""
+        again = partial(self.predict, image, views=views, dense=dense, probabilities=True, uncertainty=True)
+        grid, inner = image.grid, self.manifest.seen.as_trained(image)
+        image = inner.image
         self.check(image.grid, image.channels)
         hinted = [(member, member.inputs(image)) for member in self.members]
         several = any(len(member.fusion(views).used_views) > 1 for member in self.members)
 
         def label(region: Region, prediction: Prediction | None) -> Prediction:
-            prediction = prediction or Prediction(region, self._values, several, probabilities, uncertainty)
+            prediction = prediction or Prediction(
+                region, self._values, several, grid, inner.fill, again, probabilities, uncertainty
+            )
             for piece in region.pieces(self.runtime.most_rows):
                 opinions = Opinions(piece.rows, len(self._values))
                 total = reduce(iadd, (m.probabilities(*inputs, piece, views, opinions) for m, inputs in hinted))

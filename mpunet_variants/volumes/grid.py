@@ -102,6 +102,32 @@ class Grid:
         allowed = min(SHIFT_VOXELS + DRIFT_PER_VOXEL * float(np.linalg.norm(a.shape)), MOST_VOXELS)
         return bool(shift < SHIFT_VOXELS and apart.max() < allowed)
 
+    def cropped(self, box: tuple[slice, ...]) -> "Grid":
+        """A part of this lattice. The box may also reach beyond the grid, from a negative start."""
+        shift = affines.from_matvec(np.eye(3), [side.start for side in box])
+        return Grid(tuple(int(side.stop - side.start) for side in box), self.voxel_to_world @ shift)
+
+    def box_of(self, other: "Grid") -> tuple[slice, ...] | None:
+        """Where `other` lies on this lattice, both in canonical order; None if it is on another lattice."""
+        here, other = self.canonical, other.canonical
+        start = np.rint(affines.apply_affine(here.world_to_voxel, other.voxel_to_world[:3, 3])).astype(int)
+        box = tuple(slice(at, at + side) for at, side in zip(start.tolist(), other.shape, strict=True))
+        return box if here.cropped(box).same_voxels(other) else None
+
+    def moved(self, voxels: np.ndarray, onto: "Grid", outside: int = 0) -> np.ndarray:
+        """Crop and pad (x, y, z) voxels on this grid to another on its lattice. Both are in canonical order."""
+        box = onto.box_of(self)
+        if box is None:
+            raise ValueError(f"{self} and {onto} are on different lattices")
+        shape = onto.canonical.shape
+        if box == tuple(slice(0, side) for side in shape):
+            return voxels
+        target = tuple(slice(*np.clip([b.start, b.stop], 0, side)) for b, side in zip(box, shape, strict=True))
+        source = tuple(slice(t.start - b.start, t.stop - b.start) for t, b in zip(target, box, strict=True))
+        result = np.full(shape, outside, voxels.dtype)
+        result[target] = voxels[source]
+        return result
+
     def coarsened(self, block: tuple[int, ...]) -> "Grid":
         """The grid whose voxels are blocks of this one's; the last blocks may overhang."""
         size = np.array(block)

@@ -38,7 +38,7 @@ def open_itk(path: Path, suffix: str) -> Source:
     if not files[-1].is_file():
         raise MpvError(f"keeps its voxels in {data_name}, which is missing. Put it in the same folder.")
     grid = grid if oriented else grid_from_spacing(shape, grid.spacing)
-    source = Source(files, grid, channels, oriented, lambda: _voxels(reader, shape))
+    source = Source(files, grid, channels, oriented, lambda: _voxels(reader, shape), states_other_unit=mm != 1)
     raw = fields.get("encoding") == "raw" or fields.get("compresseddata", "").lower() == "false"
     if grid.size * channels > files[-1].stat().st_size * (1 if raw else 1032) and fields.get("encoding") != "bzip2":
         raise truncated()

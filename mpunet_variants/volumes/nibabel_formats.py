@@ -15,16 +15,26 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.source import Source, complex_voxels, grid_from_spacing, split_shape, truncated
+from mpunet_variants.volumes.source import (
+    Source,
+    complex_voxels,
+    grid_from_spacing,
+    spacing_text,
+    split_shape,
+    truncated,
+)
 
 MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}  # NIfTI's metres and microns
 DEFLATE_LARGEST_RATIO = 1032
+GZIP_START = b"\x1f\x8b"
+UNIT_TOLERANCE, SPACING_TOLERANCE = 1e-3, 0.01  # relative; some writers round pixdim to two or three digits
 _SILENT = logging.Logger("header repairs", logging.CRITICAL + 1)
 
 
 def open_nibabel(path: Path, suffix: str) -> Source:
     header_path = _partner(path, suffix, ".hdr") if suffix.startswith(".img") else path
     data_path = _partner(path, suffix, ".img") if suffix.startswith(".hdr") else path
+    _check_compression(header_path, suffix)
     header = _read_header(header_path, suffix)
     stored_shape, dtype = tuple(map(int, header.get_data_shape())), header.get_data_dtype()
     if dtype.kind == "c":
@@ -52,7 +62,9 @@ def open_nibabel(path: Path, suffix: str) -> Source:
     grid, oriented, notes = _geometry(header, shape)
     files = tuple(dict.fromkeys([header_path, data_path]))
     nifti_header = header if isinstance(header, nib.Nifti1Header) else None
-    source = Source(files, grid, channels, oriented, load, nifti_header, notes)
+    source = Source(
+        files, grid, channels, oriented, load, nifti_header, notes, states_other_unit=_mm_per_unit(header) != 1
+    )
     most_bytes = data_path.stat().st_size * (DEFLATE_LARGEST_RATIO if _is_gzip(data_path) else 1)
     if offset + prod(stored_shape) * dtype.itemsize > most_bytes:
         raise truncated()
@@ -70,6 +82,16 @@ def _partner(path: Path, suffix: str, wanted: str) -> Path:
 
 def _is_gzip(path: Path) -> bool:
     return path.suffix.lower() in (".gz", ".mgz")
+
+
+def _check_compression(path: Path, suffix: str) -> None:
+    with path.open("rb") as file:
+        start = file.read(nib.Nifti2Header.sizeof_hdr)
+    if start.startswith(GZIP_START) and suffix == ".nii":
+        raise MpvError(f"is compressed with gzip, though its name does not say so. Rename it to {path.name}.gz.")
+    is_plain = any(kind.may_contain_header(start) for kind in (nib.Nifti1Header, nib.Nifti2Header))
+    if is_plain and path.suffix.lower() == ".gz":
+        raise MpvError(f"is a NIfTI file that is not compressed, though its name says so. Rename it to {path.stem}.")
 
 
 def _open(path: Path) -> Any:
@@ -91,14 +113,44 @@ def _read_header(path: Path, suffix: str) -> Any:
     raise MpvError("is truncated or not a NIfTI file: it has no valid header. Copy or export it again.")
 
 
+def _mm_per_unit(header: Any) -> float:
+    return MM_PER_UNIT_CODE.get(int(header["xyzt_units"]) % 8, 1.0) if isinstance(header, nib.Nifti1Header) else 1.0
+
+
+def _has_placeholder_sform(header: Any, shape: tuple[int, ...]) -> bool:
+    """Whether an sform of unit scale contradicts pixdim. Where neither is of unit scale, they must agree."""
+    axes, used = header.get_sform()[:3, :3], np.array(shape) > 1
+    if not header["sform_code"] or not np.isfinite(axes).all() or not np.linalg.det(axes):
+        return False
+    lengths, pixdim = np.linalg.norm(axes, axis=0)[used], header["pixdim"][1:4][used]
+    if np.allclose(pixdim, 1, rtol=UNIT_TOLERANCE):
+        return False
+    if np.allclose(lengths, 1, rtol=UNIT_TOLERANCE):
+        return True
+    # In a sheared grid, pixdim may hold the distance between planes instead.
+    heights = 1 / np.linalg.norm(np.linalg.inv(axes), axis=1)[used]
+    if np.any((pixdim > lengths * (1 + SPACING_TOLERANCE)) | (pixdim < heights * (1 - SPACING_TOLERANCE))):
+        mm = _mm_per_unit(header)
+        raise MpvError(
+            f"has voxels of {spacing_text(mm * lengths)} mm by its sform, but of {spacing_text(mm * pixdim)} mm by "
+            "its pixdim. Correct the one that is wrong, or export it again."
+        )
+    return False
+
+
 def _geometry(header: Any, shape: tuple[int, ...]) -> tuple[Grid, bool, tuple[str, ...]]:
     if isinstance(header, MGHHeader):
         return Grid(shape, header.get_affine().astype(float)), True, ()
     is_nifti = isinstance(header, nib.Nifti1Header)
-    mm = MM_PER_UNIT_CODE.get(int(header["xyzt_units"]) % 8, 1.0) if is_nifti else 1.0
+    mm = _mm_per_unit(header)
     if not is_nifti or not (header["qform_code"] or header["sform_code"]):
         return grid_from_spacing(shape, mm * np.array([*header.get_zooms(), 1, 1][:3], float)), False, ()
     to_mm = np.diag([mm, mm, mm, 1])
+    if _has_placeholder_sform(header, shape):
+        affine = header.get_qform() if header["qform_code"] else header.get_sform() * [*header["pixdim"][1:4], 1]
+        grid = Grid(shape, to_mm @ affine)
+        note = f"has an sform of unit scale, a placeholder; its pixdim, {spacing_text(grid.spacing)} mm, is used."
+        return grid, True, (note,)
     grid = Grid(shape, to_mm @ header.get_best_affine())
     if header["qform_code"] and header["sform_code"]:
         try:

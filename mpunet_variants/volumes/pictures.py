@@ -21,9 +21,17 @@ MOST_GREYS = 16  # in labels that also have white; more are a blurred edge
 
 def open_picture(path: Path) -> Source:
     """A picture's header does not tell grey from colour, so this decodes it."""
-    columns, rows, _, channels = _intensities(path).shape
-    grid = Grid((columns, rows, 1), PIXEL_TO_WORLD)
-    return Source((path,), grid, channels, True, lambda: _intensities(path), load_picture_labels=lambda: _labels(path))
+    picture = _decoded(path)
+    columns, rows, _, channels = _pixels(picture).shape
+    return Source(
+        (path,),
+        Grid((columns, rows, 1), PIXEL_TO_WORLD),
+        channels,
+        True,
+        lambda: _intensities(path),
+        load_picture_labels=lambda: _labels(path),
+        label_colours=_palette_labels(picture)[1] if _has_colour_palette(picture) else {},
+    )
 
 
 def _decoded(path: Path) -> Pillow.Image:
@@ -57,11 +65,27 @@ def _is_grey(colours: np.ndarray) -> bool:
     return all(np.array_equal(colours[..., 0], colours[..., other]) for other in range(1, colours.shape[-1]))
 
 
+def _has_colour_palette(picture: Pillow.Image) -> bool:
+    """A colour palette only shows the classes. A grey one holds them, in whichever order its writer chose."""
+    return picture.mode == "P" and not _is_grey(np.reshape(picture.getpalette() or (), (-1, 3)))
+
+
+def _palette_labels(picture: Pillow.Image) -> tuple[np.ndarray, dict[int, str]]:
+    """The label of each palette index, and each label's colour. Black is the background, wherever it stands."""
+    palette, counts = bytes(picture.getpalette() or ()).ljust(768, b"\0"), picture.histogram()
+    colours = {index: "#" + palette[3 * index : 3 * index + 3].hex() for index in range(256) if counts[index]}
+    labels = np.arange(256, dtype=np.uint8)
+    black = [index for index, colour in colours.items() if colour == "#000000"]
+    on_white = colours.get(0) == "#ffffff" and counts[0] == max(counts)
+    if black and black[0] and palette[:3] != bytes(3) and not on_white:
+        labels[black], labels[0] = 0, black[0]
+    return labels, {int(labels[index]): colour for index, colour in colours.items() if labels[index]}
+
+
 def _labels(path: Path) -> np.ndarray:
     picture = _decoded(path)
-    # A colour palette only shows the classes. A grey one holds them, in whichever order its writer chose.
-    if picture.mode == "P" and not _is_grey(np.reshape(picture.getpalette() or (), (-1, 3))):
-        return np.asarray(picture).T[:, :, None]
+    if _has_colour_palette(picture):
+        return np.asarray(_palette_labels(picture)[0][np.asarray(picture).T[:, :, None]])
     pixels = _pixels(picture)
     if pixels.shape[3] > 1:
         raise MpvError("is in colour. Are images and labels swapped? Save labels as grey, 1-bit or palette pictures.")

@@ -1,7 +1,7 @@
 """Open scans of any format, with errors that name the file."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +10,15 @@ import numpy as np
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.support.console import listed
+from mpunet_variants.volumes.headers import COPY_HEADER, has_identity_affine
+from mpunet_variants.volumes.headers import header_problems as header_problems
+from mpunet_variants.volumes.label_names import plain, renumbering, structure_names
 from mpunet_variants.volumes.nibabel_formats import open_nibabel
 from mpunet_variants.volumes.pictures import open_picture
-from mpunet_variants.volumes.source import Source, grid_from_spacing
+from mpunet_variants.volumes.source import NIBABEL_SUFFIXES, Source, grid_from_spacing
+from mpunet_variants.volumes.source import PICTURE_SUFFIXES as PICTURE_SUFFIXES
+from mpunet_variants.volumes.source import SUFFIXES as SUFFIXES
 from mpunet_variants.volumes.volume import Image, LabelMap
-
-NIBABEL_SUFFIXES = (".nii.gz", ".nii", ".hdr", ".img", ".hdr.gz", ".img.gz", ".mgz", ".mgh")
-ITK_SUFFIXES = (".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd", ".dcm")
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".gif", ".bmp", ".ppm")
-SUFFIXES = NIBABEL_SUFFIXES + ITK_SUFFIXES + PICTURE_SUFFIXES
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -75,19 +75,65 @@ def open_scan(paths: Path | Sequence[Path], orientation: str | None = None) -> S
         return replace(first, files=files, channels=sum(source.channels for source in sources), load=load)
 
 
-def open_labels(paths: Path | Sequence[Path], orientation: str | None = None) -> Source:
-    """Read the header of a label map. Use this, not `open_scan`, for whatever goes to `read_labels`."""
-    return open_scan(paths, orientation)
+def open_labels(
+    paths: Path | Sequence[Path],
+    orientation: str | None = None,
+    *,
+    case: str = "",
+    classes: Mapping[int, str] | None = None,
+) -> Source:
+    """Read the header of a label map, or of one mask for each structure. Use this for whatever goes to `read_labels`.
+
+    Masks are named after their files, without the `case`. A lone file is a mask if it is named after one of `classes`.
+    """
+    paths = [paths] if isinstance(paths, Path) else paths
+    sources = [_open_one(path, orientation) for path in paths]
+    stems = [split_name(path.name)[0] for path in paths]
+    names = structure_names(stems, [path.parent.name for path in paths], case)
+    if len(sources) > 1:
+        return _merged(sources, names)
+    source, known = sources[0], {plain(name) for name in (classes or {}).values()}
+    if known & set(source.label_colours.values()):
+        return replace(source, label_names=source.label_colours)
+    is_mask = len(known) > 1 and plain(names[0]) in known and not source.label_names
+    return _merged(sources, names) if is_mask else source
 
 
-def header_problems(sources: Sequence[Source]) -> list[str]:
-    """What is plainly wrong with the geometry of scans that are used together."""
-    if len({source.oriented for source in sources}) < 2:
-        return []
-    return [
-        f"{listed((source_path(source) for source in sources if not source.oriented), 50)}: no orientation in the "
-        "header (neither qform nor sform), while other files have one. Correct the headers, or state the orientation."
-    ]
+def _merged(masks: list[Source], names: list[str]) -> Source:
+    """One label map of several masks, numbered in the order of their names."""
+    if len({plain(name) for name in names}) < len(names):
+        raise MpvError(f"{listed(mask.path for mask in masks)} do not each name another structure. Rename them.")
+    by_name = dict(sorted(zip(names, masks, strict=True), key=lambda pair: plain(pair[0])))
+    label_names, first = dict(enumerate(by_name, 1)), next(iter(by_name.values()))
+    for mask in masks:
+        check_same_grid(mask, first)
+
+    def load() -> np.ndarray:
+        merged, overlaps = np.zeros(first.grid.canonical.shape, np.uint16), []
+        for value, (name, mask) in enumerate(by_name.items(), 1):
+            labels = read_labels(mask)
+            if len(labels.values) > 2:
+                raise MpvError(
+                    f"is read as one of the masks, one for each structure, but {mask.path.name} holds the labels "
+                    f"{listed(labels.values[1:].tolist())}. Give either one label map, or masks of one value each."
+                )
+            inside = labels.indices > 0
+            overlaps += [f"{label_names[other]} and {name}" for other in np.unique(merged[inside]).tolist() if other]
+            merged[inside] = value
+        if overlaps:
+            raise MpvError(f"is one of masks that overlap: {listed(overlaps)}. Give each voxel to one structure.")
+        return first.grid.from_canonical(merged)[..., None]
+
+    return replace(
+        first,
+        files=tuple(file for mask in by_name.values() for file in mask.files),
+        notes=tuple(note for mask in masks for note in mask.notes),
+        channels=1,
+        load=load,
+        load_picture_labels=load if first.is_picture_file else None,
+        label_names=label_names,
+        label_colours={},
+    )
 
 
 def _open_one(path: Path, orientation: str | None) -> Source:
@@ -115,9 +161,7 @@ def _open_one(path: Path, orientation: str | None) -> Source:
 
 def source_path(source: Source) -> Path:
     """The path by which users know a scan."""
-    first = source.files[0]
-    is_series = len(source.files) > 1 and split_name(first.name)[1] in ("", ".dcm")
-    return first.parent if is_series else first
+    return source.path
 
 
 def read_image(source: Source) -> Image:
@@ -125,13 +169,32 @@ def read_image(source: Source) -> Image:
         return Image.from_array(source.load(), source.grid)
 
 
-def read_labels(source: Source) -> LabelMap:
-    with blaming(source_path(source)):
-        if source.load_picture_labels:
-            return LabelMap.from_array(source.load_picture_labels(), source.grid)
-        if source.channels > 1:
+def read_labels(source: Source, classes: Mapping[int, str] | None = None) -> LabelMap:
+    """Where the file names its labels, they get the values that those names have in `classes`."""
+    with blaming(source.path):
+        if source.channels > 1 and not source.load_picture_labels:
             raise MpvError(f"has {source.channels} channels, but labels have one. Merge them into one label map.")
-        return LabelMap.from_array(source.load(), source.grid)
+        labels = LabelMap.from_array((source.load_picture_labels or source.load)(), source.grid)
+        if not (classes and source.label_names):
+            return labels
+        if nameless := set(labels.values[1:].tolist()) - set(source.label_names):
+            raise MpvError(f"names its labels, but not {listed(sorted(nameless))}. Name them, or erase them.")
+        return labels.renumbered(renumbering(source.label_names, classes))
+
+
+def paired(source: Source, reference: Source) -> Source:
+    """Labels or a mask on the reference's voxels, or a refusal.
+
+    Labels that were saved with the reference's placeholder sform, and without its pixdim, take its grid.
+    """
+    headers = [each.nifti_header for each in (source, reference)]
+    if all(header is not None and header["sform_code"] for header in headers):
+        same_sform = np.allclose(headers[0].get_sform(), headers[1].get_sform(), atol=1e-4)
+        fits = np.allclose(source.grid.spacing, 1) or np.allclose(source.grid.spacing, reference.grid.spacing)
+        if same_sform and fits and source.grid.shape == reference.grid.shape:
+            return replace(source, grid=reference.grid)
+    check_same_grid(source, reference)
+    return source
 
 
 def check_same_grid(source: Source, reference: Source) -> None:
@@ -141,7 +204,10 @@ def check_same_grid(source: Source, reference: Source) -> None:
             "{} x {} pixels".format(*each.grid.shape) if each.is_picture_file else each.grid
             for each in (source, reference)
         )
+        remedy = "Resample the second onto the first's grid, by nearest neighbour."
+        if source.grid.shape == reference.grid.shape and any(has_identity_affine(s.grid) for s in (source, reference)):
+            remedy = f"One was saved with an identity affine: copy the other's header. {COPY_HEADER}"
         raise MpvError(
             f"{source_path(reference)} and {source_path(source)} are on different grids. The first has {wanted}; "
-            f"the second has {found}. Resample the second onto the first's grid, by nearest neighbour."
+            f"the second has {found}. {remedy}"
         )

@@ -11,6 +11,10 @@ import numpy as np
 from mpunet_variants.errors import MpvError
 from mpunet_variants.volumes.grid import Grid
 
+NIBABEL_SUFFIXES = (".nii.gz", ".nii", ".hdr", ".img", ".hdr.gz", ".img.gz", ".mgz", ".mgh")
+ITK_SUFFIXES = (".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd", ".dcm")
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".gif", ".bmp", ".ppm")
+SUFFIXES = NIBABEL_SUFFIXES + ITK_SUFFIXES + PICTURE_SUFFIXES
 MAX_VOXELS = 2**30  # channels included: 1024 x 1024 x 1024
 
 
@@ -27,6 +31,15 @@ class Source:
     notes: tuple[str, ...] = ()
     label_names: dict[int, str] = field(default_factory=dict)  # where the file itself names its labels
     load_picture_labels: Callable[[], np.ndarray] | None = None  # a palette is read otherwise as labels
+    label_colours: dict[int, str] = field(default_factory=dict)  # of a palette's labels, as #rrggbb
+    states_other_unit: bool = False  # than millimetres, so its writer did think of the unit
+
+    @property
+    def path(self) -> Path:
+        """The path by which users know a scan: its first file, or the folder of a DICOM series."""
+        first = self.files[0]
+        is_series = len(self.files) > 1 and not first.name.lower().endswith(tuple(set(SUFFIXES) - {".dcm"}))
+        return first.parent if is_series else first
 
     @property
     def is_picture_file(self) -> bool:
@@ -64,6 +77,10 @@ def split_shape(shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
     if sum(side > 1 for side in shape[3:]) > 1:
         raise MpvError(f"has the shape {shape}, but three axes and at most one of channels were expected. Split it.")
     return tuple(int(side) for side in (*shape, 1, 1)[:3]), prod(int(side) for side in shape[3:])
+
+
+def spacing_text(spacing: np.ndarray) -> str:
+    return "x".join(f"{value:.4g}" for value in spacing)
 
 
 def complex_voxels() -> MpvError:

@@ -1,13 +1,15 @@
 """Voxels together with their grid."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.settings.schema import MAX_CLASSES
 from mpunet_variants.support.console import listed
+from mpunet_variants.volumes.borders import inner_box, with_own_borders
 from mpunet_variants.volumes.grid import Grid
 
 IGNORED = 255  # the class index of voxels that nobody labelled
@@ -16,6 +18,7 @@ SCALING_SAMPLE = 1_000_000
 FINGERPRINT_SAMPLE = 20_000
 # Labels saved through an integer type with a slope miss whole numbers by up to about 0.02.
 WHOLE_NUMBER_TOLERANCE = 0.05
+TEXTURE_SAMPLE = 5000
 BLANK_SHARE = 0.25  # of the brightness inside a field of view
 
 
@@ -37,7 +40,8 @@ class Image:
         non_finite = 0 if fits_int16 else voxels.size - int(np.count_nonzero(finite := np.isfinite(voxels)))
         if non_finite:
             # Zero is what the same mask leaves in an integer file, so both give one result.
-            np.copyto(voxels, voxels.min(axis=(0, 1, 2), where=finite, initial=0), where=~finite)
+            box = with_own_borders(np.nan_to_num(voxels), inner_box(voxels))  # padding has no say in it
+            np.copyto(voxels, voxels[box].min(axis=(0, 1, 2), where=finite[box], initial=0), where=~finite)
         channels = voxels.reshape(-1, voxels.shape[-1]).T
         if all(channel.min() == channel.max() for channel in channels):
             raise MpvError(f"is constant (every voxel is {voxels.flat[0]:g}), but an image was expected. Replace it.")
@@ -79,8 +83,7 @@ class LabelMap:
             found = _rounded(found)
         values = np.unique(found)
         values = values[values != 0]
-        # Labels form regions; intensities change from each voxel to the next.
-        if len(values) > MAX_CLASSES or (len(values) > 16 and np.mean(found[1:] != found[:-1]) > 0.5 > 64 / len(found)):
+        if len(values) > MAX_CLASSES or _is_like_an_image(voxels.reshape(grid.canonical.shape), found, len(values)):
             raise MpvError(
                 f"has {len(values)} different values ({listed(values.tolist())}), like an image. Are images and "
                 f"labels swapped? Labels are regions of whole numbers, with at most {MAX_CLASSES} classes."
@@ -88,6 +91,24 @@ class LabelMap:
         indices = np.zeros(len(voxels), np.uint8)
         indices[labelled] = (np.searchsorted(values, found) + 1) * (found != 0)
         return cls(indices.reshape(grid.canonical.shape), np.append(0, values.astype(np.int64)), grid.canonical)
+
+    def on(self, grid: Grid) -> "LabelMap":
+        """Cropped, or padded with background, to another grid on the same lattice."""
+        return LabelMap(self.grid.moved(self.indices, grid), self.values, grid.canonical)
+
+    def renumbered(self, table: Mapping[int, int]) -> "LabelMap":
+        """With other values, some of which may merge. Those not in `table` become background."""
+        wanted = [table.get(value, 0) for value in self.values.tolist()]
+        values = np.unique([0, *wanted])
+        values = np.append(0, values[values != 0])
+        lookup = np.full(256, IGNORED, np.uint8)
+        lookup[: len(wanted)] = [values.tolist().index(value) for value in wanted]
+        return LabelMap(lookup[self.indices], values, self.grid)
+
+    def counts(self) -> dict[int, int]:
+        """The voxels of each label."""
+        counts = np.bincount(self.indices[self.indices > 0], minlength=len(self.values))
+        return dict(zip(self.values[1:].tolist(), counts[1:].tolist(), strict=False))
 
     def lookup(self, classes: Iterable[int], ignore: int | None = None) -> np.ndarray:
         """The table from this map's indices to `classes` numbered from 1; other values are background."""
@@ -125,6 +146,20 @@ class LabelMap:
 
 def is_white(values: set[int]) -> bool:
     return values in ({1}, {255})
+
+
+def _is_like_an_image(voxels: np.ndarray, found: np.ndarray, value_count: int) -> bool:
+    """Intensities fill a solid and change from voxel to voxel. A label, however thin, goes on in some direction."""
+    if value_count <= 16 or len(found) <= 128 or np.mean(found[1:] != found[:-1]) <= 0.5:
+        return False
+    drawn = np.random.default_rng(0).choice(np.flatnonzero(voxels), TEXTURE_SAMPLE)
+    at = np.array(np.unravel_index(drawn, voxels.shape))
+    steps = np.array([step for step in product(*((-1, 0, 1) if n > 1 else (0,) for n in voxels.shape)) if any(step)])
+    padded = np.pad(voxels, 1)
+    around = np.array([padded[tuple(at + 1 + step[:, None])] for step in steps])
+    alike = around == voxels[tuple(at)]
+    goes_on = (alike & alike[::-1]).any(axis=0)  # reversed, the steps are their opposites
+    return bool(np.mean(around != 0) > 0.6 and goes_on.mean() < 0.6)
 
 
 def _within_int16(voxels: np.ndarray) -> bool:

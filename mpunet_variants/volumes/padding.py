@@ -1,0 +1,104 @@
+"""Find what was added around a scan: constant borders, and fill in the corners of what they enclose."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+from scipy import ndimage
+
+from mpunet_variants.volumes.borders import Box, inner_box, with_own_borders
+from mpunet_variants.volumes.volume import Image, robust_scaling
+
+FILLED_CORNERS = 4  # of the eight
+LEAST_FILL = 0.01  # of the voxels
+FILL_STEP = 0.1  # of the spread: fill ends in an edge, while a flat part of the scan fades into the rest
+FLOOR_GAP = 0.5  # of the spread: a darkest value this near to the other voxels is the scan's own
+
+
+@dataclass(frozen=True, eq=False)
+class Unpadded:
+    image: Image
+    fill: np.ndarray | None = None  # where `image` holds its background in place of fill
+
+
+def unpadded(image: Image, *, keep_own: bool = False) -> Unpadded:
+    """The image without borders and fill, scaled by what remains.
+
+    `keep_own` spares those that the scan may have come with, as it always does in a picture.
+    """
+    image = without_borders(image, keep_own=keep_own or image.grid.is_picture)
+    return Unpadded(image) if image.grid.is_picture else without_fill(image, keep_own=keep_own)
+
+
+def without_borders(image: Image, *, keep_own: bool) -> Image:
+    box: Box = inner_box(image.voxels)
+    if keep_own and image.voxels[box].shape != image.voxels.shape:
+        box = with_own_borders(image.voxels, box)
+    if image.voxels[box].shape == image.voxels.shape:
+        return image
+    voxels = np.ascontiguousarray(image.voxels[box])
+    return Image(voxels, image.grid.cropped(box), _scaling(voxels), image.non_finite)
+
+
+def without_fill(image: Image, *, keep_own: bool) -> Unpadded:
+    fill = _fill(image.voxels, keep_own=keep_own)
+    if fill is None:
+        return Unpadded(image)
+    voxels = image.voxels.copy()
+    if any(np.array_equal(fill.all(axis), fill.any(axis)) for axis in range(3)):
+        # A circle hides part of the field that other scans are scaled by. Its rim is the best guess at that part.
+        voxels[fill] = np.resize(voxels[_rim(fill)], (np.count_nonzero(fill), image.channels))
+        scaling = _scaling(voxels)
+    else:
+        scaling = _scaling(voxels[~fill])
+    voxels[fill] = scaling[:, 0]
+    return Unpadded(replace(image, voxels=voxels, scaling=scaling), fill)
+
+
+def _scaling(voxels: np.ndarray) -> np.ndarray:
+    return np.array([robust_scaling(channel) for channel in voxels.reshape(-1, voxels.shape[-1]).T], np.float32)
+
+
+def _fill(voxels: np.ndarray, *, keep_own: bool) -> np.ndarray | None:
+    corners = np.array([voxels[corner] for corner in product((0, -1), repeat=3)])
+    values, counts = np.unique(corners, axis=0, return_counts=True)
+    value, sample = values[counts.argmax()], voxels[::3, ::3, ::3].reshape(-1, voxels.shape[3])
+    rest = sample[(sample != value).any(axis=-1)]
+    if counts.max() < FILLED_CORNERS or not 0 < len(rest) < (1 - LEAST_FILL) * len(sample):
+        return None
+    darkest, _, spread = _scaling(rest).T
+    if np.mean((rest == darkest).all(axis=-1)) > 0.25:  # a drawing, whose darkest part would merge with the fill
+        return None
+    is_floor = np.all((value <= darkest) & ((value == 0) | (darkest - value < FLOOR_GAP * spread)))
+    if is_floor and keep_own:
+        return None
+    same = (voxels == value).all(axis=-1)
+    if is_floor:  # clipped air, or a masked background, may hold structures. Columns of nothing else cannot.
+        columns = max((same.all(axis, keepdims=True) for axis in range(3)), key=np.mean)
+        fill = np.broadcast_to(_from_corners(columns), same.shape)
+    else:
+        fill = _from_corners(same)
+    if fill.mean() < LEAST_FILL:
+        return None
+    if is_floor:
+        return fill
+    step = np.abs(voxels[_rim(fill)] - value.astype(np.float32)).mean(axis=0)
+    return fill if (step > FILL_STEP * spread).any() else None
+
+
+def _from_corners(mask: np.ndarray) -> np.ndarray:
+    pieces, count = ndimage.label(mask)
+    reached = np.zeros(count + 1, bool)
+    reached[[pieces[corner] for corner in product((0, -1), repeat=3)]] = True
+    reached[0] = False
+    return np.asarray(reached[pieces])
+
+
+def _rim(fill: np.ndarray) -> np.ndarray:
+    """The voxels next to the fill."""
+    near = np.zeros(fill.shape, bool)
+    for axis in range(3):
+        source, target = np.moveaxis(fill, axis, 0), np.moveaxis(near, axis, 0)
+        target[1:] |= source[:-1]
+        target[:-1] |= source[1:]
+    return near & ~fill
