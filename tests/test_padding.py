@@ -52,7 +52,7 @@ def test_any_borders_leave_the_same_image(seed):
 def test_padding_changes_no_label_or_map(seed, trained):
     segmenter, rng = Segmenter(trained if seed % 2 else FORMAT_1), np.random.default_rng(seed)
     voxels, _, affine = blob_scan(seed)
-    larger, moved, box = padded(voxels, affine, rng, *([] if seed % 2 else [(0, -1024, 3000), 2]))
+    larger, moved, box = padded(voxels, affine, rng, *([] if seed % 2 else [(-1024, 3000), 2]))
     plain, found = segmenter.predict(image_of(voxels, affine)), segmenter.predict(image_of(larger, moved))
     assert plain.counts.any()
     for read, outside in [
@@ -89,6 +89,14 @@ def test_the_value_of_fill_makes_no_difference(kind):
     for other in others:
         np.testing.assert_array_equal(other.image.voxels, first.image.voxels)
         np.testing.assert_array_equal(other.image.scaling, first.image.scaling)
+
+
+def test_fill_that_resampling_blurred_stays_out_of_the_scaling():
+    voxels, _, affine = blob_scan(0, (40, 40, 30))
+    x, y, _ = np.indices((40, 40, 29)) - 19.5
+    share = np.clip(np.hypot(x, y) - 19, 0, 1)
+    found = unpadded(image_of((1 - share) * voxels[:, :, 1:] - 3024 * share, affine))
+    assert found.image.scaling[0, 0] > 0
 
 
 def test_clipped_air_inside_the_body_is_no_fill():

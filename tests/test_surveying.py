@@ -45,7 +45,7 @@ def test_a_unit_sform_yields_to_pixdim(tmp_path):
 
 
 def test_two_other_spacings_are_refused(tmp_path):
-    with pytest.raises(MpvError, match="2x2x3 mm by its sform, but of 1.5x1.5x10 mm by its pixdim"):
+    with pytest.raises(MpvError, match=r"2x2x3 mm by its sform, but of 1\.5x1\.5x10 mm by its pixdim"):
         open_scan(with_pixdim(tmp_path / "a.nii", np.diag([2.0, 2, 3, 1]), [1.5, 1.5, 10]))
     assert open_scan(with_pixdim(tmp_path / "b.nii", np.diag([2.0, 2, 3, 1]), 1)).grid.voxel_mm3 == pytest.approx(12)
 

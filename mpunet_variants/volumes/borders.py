@@ -7,7 +7,7 @@ import numpy as np
 
 Box = tuple[slice, ...]
 SIDES = tuple(product(range(3), (-1, 1)))  # an axis, and the direction that leads out of the scan
-BACKGROUND_SHARE = 0.9  # of the outermost plane that is not constant, as where it grazes a masked brain
+BACKGROUND_SHARE = 0.6  # of the outermost plane that is not constant, as where it grazes a masked brain
 
 
 def inner_box(voxels: np.ndarray) -> Box:

@@ -12,6 +12,8 @@ from mpunet_variants.volumes.volume import Image, robust_scaling
 FILLED_CORNERS = 4  # of the eight
 LEAST_FILL = 0.01  # of the voxels
 FILL_STEP = 0.1  # of the spread: fill ends in an edge, while a flat part of the scan fades into the rest
+BLUR_MARGIN = 0.5  # of the spread
+COLUMN_SHARE = 0.9  # of a circle's fill, which runs through every slice
 FLOOR_GAP = 0.5  # of the spread: a darkest value this near to the other voxels is the scan's own
 
 
@@ -45,7 +47,7 @@ def without_fill(image: Image, *, keep_own: bool) -> Unpadded:
     if fill is None:
         return Unpadded(image)
     voxels = image.voxels.copy()
-    if any(np.array_equal(fill.all(axis), fill.any(axis)) for axis in range(3)):
+    if max(fill.all(axis).mean() for axis in range(3)) > COLUMN_SHARE * fill.mean():
         # A circle hides part of the field that other scans are scaled by. Its rim is the best guess at that part.
         voxels[fill] = np.resize(voxels[_rim(fill)], (np.count_nonzero(fill), image.channels))
         scaling = _scaling(voxels)
@@ -82,8 +84,21 @@ def _fill(voxels: np.ndarray, *, keep_own: bool) -> np.ndarray | None:
         return None
     if is_floor:
         return fill
-    step = np.abs(voxels[_rim(fill)] - value.astype(np.float32)).mean(axis=0)
-    return fill if (step > FILL_STEP * spread).any() else None
+    step = np.median(np.abs(voxels[_rim(fill)] - value.astype(np.float32)), axis=0)
+    return _with_blurred_edge(voxels, fill, spread) if (step > FILL_STEP * spread).any() else None
+
+
+def _with_blurred_edge(voxels: np.ndarray, fill: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Resampling mixes the fill into its rim, and leaves values there that the scan has nowhere else."""
+    near = fill | _rim(fill)
+    near |= _rim(near)
+    if near.all():
+        return fill
+    deep, edge = voxels[~near], near & ~fill
+    low, high = deep.min(axis=0) - BLUR_MARGIN * spread, deep.max(axis=0) + BLUR_MARGIN * spread
+    widened = fill.copy()
+    widened[edge] = ((voxels[edge] < low) | (voxels[edge] > high)).any(axis=-1)
+    return widened
 
 
 def _from_corners(mask: np.ndarray) -> np.ndarray:
