@@ -7,7 +7,8 @@ import pytest
 from nibabel.affines import from_matvec
 from scipy import ndimage
 
-from helpers import blob_scan, save
+import helpers
+from helpers import save
 from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.store import Store
 from mpunet_variants.cohort.survey import survey
@@ -20,6 +21,13 @@ from mpunet_variants.volumes.volume import Image, LabelMap
 from mpunet_variants.volumes.writing import WHOLE
 
 FORMAT_1 = Path(__file__).parent / "saved/format_1/finished/model.mpv"
+
+
+def blob_scan(*arguments):
+    """With one constant plane of its own."""
+    voxels, labels, affine = helpers.blob_scan(*arguments)
+    voxels[:, :, 0] = -30
+    return voxels, labels, affine
 
 
 def image_of(voxels, affine):

@@ -12,7 +12,8 @@ from mpunet_variants.volumes.volume import Image, robust_scaling
 FILLED_CORNERS = 4  # of the eight
 LEAST_FILL = 0.01  # of the voxels
 FILL_STEP = 0.1  # of the spread: fill ends in an edge, while a flat part of the scan fades into the rest
-BLUR_MARGIN = 0.5  # of the spread
+BLUR_VOXELS = 2
+BLUR_MARGIN = 0.1  # of the spread
 COLUMN_SHARE = 0.9  # of a circle's fill, which runs through every slice
 FLOOR_GAP = 0.5  # of the spread: a darkest value this near to the other voxels is the scan's own
 
@@ -85,20 +86,20 @@ def _fill(voxels: np.ndarray, *, keep_own: bool) -> np.ndarray | None:
     if is_floor:
         return fill
     step = np.median(np.abs(voxels[_rim(fill)] - value.astype(np.float32)), axis=0)
-    return _with_blurred_edge(voxels, fill, spread) if (step > FILL_STEP * spread).any() else None
+    return _with_blurred_edge(voxels, fill, value, spread) if (step > FILL_STEP * spread).any() else None
 
 
-def _with_blurred_edge(voxels: np.ndarray, fill: np.ndarray, spread: np.ndarray) -> np.ndarray:
+def _with_blurred_edge(voxels: np.ndarray, fill: np.ndarray, value: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """Resampling mixes the fill into its rim, and leaves values there that the scan has nowhere else."""
-    near = fill | _rim(fill)
-    near |= _rim(near)
-    if near.all():
+    near = np.pad(fill, 1, constant_values=True)  # a circle's rim also runs along the sides that it touches
+    for _ in range(BLUR_VOXELS):
+        near |= _rim(near)
+    deep = voxels[~near[1:-1, 1:-1, 1:-1]]
+    if not deep.size:
         return fill
-    deep, edge = voxels[~near], near & ~fill
     low, high = deep.min(axis=0) - BLUR_MARGIN * spread, deep.max(axis=0) + BLUR_MARGIN * spread
-    widened = fill.copy()
-    widened[edge] = ((voxels[edge] < low) | (voxels[edge] > high)).any(axis=-1)
-    return widened
+    mixed = ((voxels < low) & (value < low)) | ((voxels > high) & (value > high))
+    return _from_corners(fill | mixed.any(axis=-1))
 
 
 def _from_corners(mask: np.ndarray) -> np.ndarray:
