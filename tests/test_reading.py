@@ -259,7 +259,7 @@ def test_nan_reads_as_a_zero_mask_does():
     np.testing.assert_array_equal(masked.scaling, zeroed.scaling)
     assert masked.non_finite == outside.sum()
     below_zero = Image.from_array(np.where(outside, np.nan, VOXELS), CLEAN.grid)
-    assert np.sum(below_zero.voxels == VOXELS.min()) >= outside.sum()
+    assert np.sum(below_zero.voxels == VOXELS[~outside].min()) >= outside.sum()
 
 
 @pytest.mark.parametrize("channel", [np.minimum(VOXELS, 60), VOXELS > 205, VOXELS * 0])
