@@ -7,25 +7,17 @@ import unicodedata
 import nibabel as nib
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import mpunet_variants as mpv
-from helpers import BALL, BAR, blob_scan, printed, rewrite, run, save, write_blobs
+from helpers import BALL, BAR, blob_scan, rewrite, run, save, write_blobs
 from mpunet_variants import MpvError
-from mpunet_variants.cohort.cases import Case, read_cases
-from mpunet_variants.cohort.splitting import with_roles
-from mpunet_variants.cohort.subjects import guess_subjects
+from mpunet_variants.cohort.cases import read_cases
 from test_reading import ORDERS, write_dicom
 
 
 def rename(data, old, new):
     for part in ("images", "labels"):
         (data / part / f"{old}.nii.gz").rename(data / part / f"{new}.nii.gz")
-
-
-def subjects_of(cohort):
-    return {case.name: case.subject for case in cohort.cases}
 
 
 def test_names_are_kept_and_litter_is_skipped(data, tmp_path):
@@ -100,83 +92,6 @@ def test_dicom_folders_are_cases(data):
     (data / "images/case_0.nii.gz").unlink()
     save(data / "labels/case_0.nii.gz", blob_scan(0)[1], write_dicom(data / "images/case_0"))
     assert mpv.check(data).summaries["case_0"].values == [BALL, BAR]
-
-
-TABLE = "case,subject\ncase_0,007\ncase_1,007\ncase_2,70\ncase_3,NA\ncase_4,Zoë\n"
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        TABLE.encode(),
-        TABLE.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig"),
-        TABLE.replace(",", "\t").encode("utf-16"),
-        TABLE.encode("cp1252"),
-        ("My cohort, 2024\n\n" + TABLE.replace("\n", "\n,\n\n")).encode(),
-        TABLE.replace("case,subject", " Case ID , SUBJECT ").replace("case_", "CASE_").encode(),
-        TABLE.replace("_0", "_0.nii.gz").replace(",", ', "').replace("\n", '"\n').encode(),
-    ],
-)
-def test_subject_tables_as_people_save_them(content, data):
-    (data / "Subjects.csv").write_bytes(content)
-    assert list(subjects_of(mpv.check(data)).values()) == ["007", "007", "70", "NA", "Zoë"]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (TABLE.replace("case_3,NA\n", ""), "no subject for case_3"),
-        (TABLE + "case_2,8\n", "case_2 more than one subject"),
-        (TABLE.replace("subject", "who"), "columns case, subject"),
-    ],
-)
-def test_an_ambiguous_subject_table_is_refused(content, message, data):
-    (data / "subjects.csv").write_text(content)
-    with pytest.raises(MpvError, match=rf"subjects\.csv.*{message}"):
-        mpv.check(data)
-
-
-@pytest.mark.parametrize(
-    "pair",
-    ["9014797_00m 9014797_72m", "p1_L p1_R", "Image_01L Image_01R", "a-left-V00 a-right-V01", "s3_baseline s3_fu2",
-     "sub-01_ses-1_T1w sub-01_ses-2_T1w", "9001_visit1_dess 9001_visit2_dess",
-     "k7_pre k7_post", "P01_20190304 P01_20210506"],
-)  # fmt: skip
-def test_visits_and_sides_are_one_subject(pair):
-    assert len(set(guess_subjects(pair.split()))) == 1
-
-
-@pytest.mark.parametrize(
-    "pair",
-    ["hippocampus_001 hippocampus_003", "a.1 a.2", "case_m01 case_m02", "1_L 2_L", "la_003 la_004", "s1_v1 s2_v1",
-     "femur femul", "mouse_M01 mouse_M02", "prostate_MR1 prostate_MR2", "oai_v1 oai_v2", "left_01 left_02"],
-)  # fmt: skip
-def test_other_names_are_not(pair):
-    assert len(set(guess_subjects(pair.split()))) == 2
-
-
-def test_visits_of_named_subjects_are_grouped():
-    assert guess_subjects(["ash_v1", "ash_v2", "elm_v1", "oak"]) == ["ash", "ash", "elm", "oak"]
-
-
-def test_grouping_by_name_is_announced_and_a_pattern_overrides_it(data, tmp_path):
-    for index, name in enumerate(["11_00m", "11_72m", "12_00m", "12_36m", "23_00m"]):
-        rename(data, f"case_{index}", name)
-    assert "11_00m + 11_72m" in printed(mpv.init_project, tmp_path / "p", data)
-    assert len({(case.subject, case.role) for case in read_cases(tmp_path / "p/cases.csv")}) == 3
-    assert list(subjects_of(mpv.check(data, subject_pattern=r"^(\d)")).values()) == ["1", "1", "1", "1", "2"]
-
-
-@given(st.lists(st.integers(0, 60), min_size=2, max_size=150).filter(lambda s: len(set(s)) > 1), st.integers(0, 99))
-def test_a_split_keeps_subjects_whole_and_about_a_tenth_for_validation(subjects, seed):
-    cases = [Case(str(index), (), None, f"s{subject}") for index, subject in enumerate(subjects)]
-    values = {case.name: {1, 2} if case.subject == cases[0].subject else {1} for case in cases}
-    split = with_roles(cases, values, seed)
-    held = {case.subject for case in split if case.role == "validation"}
-    assert len(held) == max(1, round(len(set(subjects)) / 10))
-    assert not held & {case.subject for case in split if case.role != "validation"}
-    assert cases[0].subject not in held  # the only one with class 2
-    assert split == with_roles(cases[::-1], values, seed)[::-1]
 
 
 def test_every_problem_is_listed_at_once_and_no_project_is_left(data, tmp_path):

@@ -1,82 +1,149 @@
-"""Which cases are one person's."""
+"""Which cases are one person's: from the user's word, else DICOM's patient IDs, the folders and the names."""
 
 import re
-from collections import defaultdict
+import shlex
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mpunet_variants.cohort.cases import Case
+from mpunet_variants.cohort.cases import Case, unknown_role
+from mpunet_variants.cohort.name_fields import side_in as side_in
+from mpunet_variants.cohort.name_structure import Doubt, Groups, group_names, grouped
+from mpunet_variants.cohort.subject_folders import group_by_folder
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.support.console import listed, say
-from mpunet_variants.support.tables import identifier_key, normal_text, read_users_table
+from mpunet_variants.support.tables import identifier_key, normal_text, read_users_table, role_in
+from mpunet_variants.volumes.dicom_patient import patient_digest
 from mpunet_variants.volumes.reading import split_name
 
-_SIDE = r"l|r|lt|rt|left|right|od|os"
-_UNIT = r"m|mo|months?|y|yrs?|years?|w|wks?|weeks?|d|days?"
-_WORD = r"bl|baseline|fu|follow[_-]?up|pre|post|pre[_-]?op|post[_-]?op|rescan|retest"
-_COUNTED = r"v|t|tp|visit|time(?:point)?|fu|follow[_-]?up|mr|session"
-_DATE = r"(?:19|20)\d\d-?[01]\d-?[0-3]\d"
-_VISIT = rf"\d+[_-]?(?:{_UNIT})|(?:{_UNIT}|{_COUNTED})[_-]?\d+|ses-[a-z0-9]+|{_WORD}|{_DATE}"
-# After a separator; a side may also follow a number directly, as in Image_01L. A bare number is never one.
-_MARKER = re.compile(rf"(?:[_\-. ]+(?:{_VISIT}|{_SIDE})|(?<=\d)(?:{_SIDE}))(?=$|[_\-. ])", re.IGNORECASE)
-_BIDS_SUBJECT = re.compile(r"sub-[a-z0-9]+(?=_)", re.IGNORECASE)
-
-
-def guess_subjects(names: list[str]) -> list[str]:
-    """Drop visits and sides from case names.
-
-    >>> guess_subjects(["9014797_72m", "Image_01L", "p3_left_v2", "hippocampus_003", "knee_L_07", "mouse_M01"])
-    ['9014797', 'Image_01', 'p3', 'hippocampus_003', 'knee_07', 'mouse_M01']
-    """
-    rests = [bids[0] if (bids := _BIDS_SUBJECT.match(name)) else _MARKER.sub("", name) for name in names]
-    markers = ["".join(_MARKER.findall(name)).lower() for name in names]
-    holders = defaultdict(set)
-    for rest, marker in zip(rests, markers, strict=True):
-        holders[marker].add(rest)
-    visited = {rest for marker, group in holders.items() if marker and len(group) > 1 for rest in group}
-    # In mouse_M01 the number is all that tells animals apart: it is a visit only if other names share it.
-    return [
-        name
-        if re.fullmatch(r"\W*_*[a-z]*\d+[a-z]*", marker) and not re.search(r"\d|^sub-", rest) and rest not in visited
-        else rest or name
-        for name, rest, marker in zip(names, rests, markers, strict=True)
-    ]
-
-
-def side_in(name: str) -> str:
-    """The side that a name ends on or holds.
-
-    >>> [side_in(name) for name in ("p3_Left_v2", "Image_01R", "_OD", "knee_12m")]
-    ['left', 'right', 'right', '']
-    """
-    words = [marker.strip("_-. ").lower() for marker in _MARKER.findall(name)]
-    sides = [word for word in words if re.fullmatch(_SIDE, word)]
-    return "" if not sides else "left" if sides[0][0] == "l" or sides[0] == "os" else "right"
+DICOM, FOLDERS, NAMES = "DICOM's patient IDs", "the folders", "the case names"
+INDEPENDENT = "--independent-cases (each case is its own subject)"
+# Offered to the user where one gives a reading's groups.
+READY_PATTERNS = (
+    *(r"^(\D*\d+)", r"(\d+)\D*$", r"^([^\W\d_]+)", r"^(.+)[_.-]", r"^[^_]+_(.+)", r"^([^_]+)", r"([^_]+)$"),
+    *(r"^(\D*\d+\D+\d+)", r"(\d+)", r"\d+\D+(\d+)", r"^(\D+)"),
+)
 
 
 def with_subjects(
     cases: list[Case], table: Path | None = None, pattern: str | None = None, *, independent: bool = False
 ) -> list[Case]:
-    """Give each case its subject: from the table, else the pattern, else the case's own, else its name."""
+    """Give each case its subject, and say on what evidence. Raises `MpvError` where that allows two readings."""
     if table:
-        subjects = _from_table(table, cases)
+        cases = _from_table(table, cases)
     elif pattern:
-        subjects = _from_pattern(pattern, cases)
-    else:
-        guesses = [case.name for case in cases] if independent else guess_subjects([case.name for case in cases])
-        subjects = [case.subject or guess for case, guess in zip(cases, guesses, strict=True)]
-    subjects = subject_spellings(subjects)
-    if not (table or pattern):
-        guessed: dict[str, list[str]] = defaultdict(list)
-        for case, subject in zip(cases, subjects, strict=True):
-            guessed[subject] += [] if case.subject else [case.name]
-        if groups := [" + ".join(names) for names in guessed.values() if len(names) > 1]:
-            say(
-                f"Grouped cases whose names look like visits or sides of one subject: {listed(groups, 3)}. "
-                "Use --subjects or --subject-pattern if that is wrong."
+        cases = _from_pattern(pattern, cases)
+    spellings = iter(subject_spellings([case.subject for case in cases if case.subject]))
+    cases = [replace(case, subject=next(spellings)) if case.subject else case for case in cases]
+    if independent:
+        cases = _independent(cases)
+    elif not all(case.subject for case in cases):
+        cases = _inferred(cases)
+    if cases:
+        groups = [[case.name for case in group] for group in grouped(cases, lambda case: case.subject)]
+        origins = ", and ".join(dict.fromkeys(case.subject_from or "the table" for case in cases))
+        say(f"Subjects, from {origins}: {_described(groups)}.")
+    return cases
+
+
+def _described(groups: Groups) -> str:
+    joined = [" + ".join(group[:3]) + " + ..." * (len(group) > 3) for group in groups if len(group) > 1]
+    count = f"{len(groups)} subject{'s' * (len(groups) != 1)}"
+    return f"{count}, joining {listed(joined, 3)}" if joined else f"{count}, with one case each"
+
+
+def _independent(cases: list[Case]) -> list[Case]:
+    for first, *others in grouped((case for case in cases if case.subject), lambda case: case.subject):
+        if others:
+            raise MpvError(
+                f"--independent-cases contradicts {first.subject_from or 'the table'}, by which {first.name} and "
+                f"{others[0].name} are one subject. Leave out one of the two."
             )
-    return [replace(case, subject=subject) for case, subject in zip(cases, subjects, strict=True)]
+    return [replace(case, subject=case.name, subject_from=INDEPENDENT) for case in cases]
+
+
+def _inferred(cases: list[Case]) -> list[Case]:
+    """Join whatever any evidence joins: an anonymiser may give each visit a new ID, while the names show one person."""
+    names = [case.name for case in cases]
+    patients, by_folder, by_name = _patients(cases), group_by_folder(cases), group_names(names)
+    evidence = {DICOM: patients, FOLDERS: by_folder.subjects, NAMES: by_name.subjects}
+    leaders, joining = _joined(evidence)
+    # A doubt falls away where better evidence speaks for all the cases in question.
+    known = {case.name for case, patient in zip(cases, patients, strict=True) if case.subject or patient}
+    in_folders = {name for name, subject in zip(names, by_folder.subjects, strict=True) if subject}
+    for doubts, settled in ((by_folder.doubts, known), (by_name.doubts, known | in_folders)):
+        for doubt in doubts:
+            if not all(map(settled.issuperset, doubt.readings[0])):
+                raise MpvError(_two_readings(doubt, names, leaders))
+    result = list(cases)
+    for members in grouped(range(len(cases)), leaders.__getitem__):
+        first = min(members, key=names.__getitem__)
+        given = {cases[at].subject: cases[at].subject_from for at in members if cases[at].subject}
+        blank = [at for at in members if not cases[at].subject]
+        if len(given) > 1 and blank:
+            raise MpvError(f"{names[blank[0]]} has no subject, and looks like one of {listed(given)}. Fill it in.")
+        # Never the patient ID, nor its digest.
+        subject = next(iter(given), by_folder.subjects[first] or by_name.subjects[first])
+        best = next(
+            origin for origin, keys in evidence.items() if keys[first] and (origin != FOLDERS or origin in joining)
+        )
+        origins = " and ".join(origin for origin in evidence if origin == best or origin in joining)
+        for at in blank:
+            result[at] = replace(cases[at], subject=subject, subject_from=origins)
+    return result
+
+
+def _patients(cases: list[Case]) -> list[str]:
+    digests = [patient_digest(case.image[0]) if case.image else "" for case in cases]
+    counts = Counter(filter(None, digests))
+    is_placeholder = len(counts) == 1 and counts.total() > 1  # an anonymised export with one ID for everyone
+    return [""] * len(cases) if is_placeholder else digests
+
+
+def _joined(evidence: dict[str, list[str]]) -> tuple[list[int], set[str]]:
+    """For each case, one case that stands for all that share any key with it; and the evidence that joined some."""
+    leaders = list(range(len(next(iter(evidence.values())))))
+
+    def leader(at: int) -> int:
+        while leaders[at] != at:
+            leaders[at] = leaders[leaders[at]]
+            at = leaders[at]
+        return at
+
+    joining = set()
+    for origin, keys in evidence.items():
+        firsts: dict[str, int] = {}
+        for at, key in enumerate(keys):
+            if key and leader(at) != (other := leader(firsts.setdefault(key.casefold(), at))):
+                leaders[leader(at)] = other
+                joining.add(origin)
+    return [leader(at) for at in range(len(leaders))], joining
+
+
+def _two_readings(doubt: Doubt, names: list[str], leaders: list[int]) -> str:
+    lines = []
+    for groups in [*doubt.readings, []]:
+        joined = {name: group[0] for group in groups for name in group}
+        keys = {"sure": [str(leader) for leader in leaders], "read": [joined.get(name, "") for name in names]}
+        subject_of = dict(zip(names, _joined(keys)[0], strict=True))
+        reading = grouped(names, subject_of.__getitem__)
+        lines.append(f"- {_described(reading)}: {_option_for(reading, names)}")
+    return (
+        "The names of the files and folders allow more than one reading of which cases are one subject's:\n"
+        + "\n".join(dict.fromkeys(lines))
+        + "\nAdd the option that is right, or list each case's subject in a table for --subjects."
+    )
+
+
+def _option_for(reading: Groups, names: list[str]) -> str:
+    if len(reading) == len(names):
+        return "--independent-cases"
+    for pattern in READY_PATTERNS:
+        found = dict(zip(names, _matches(pattern, names), strict=True))
+        if all(found.values()) and grouped(names, {n: identifier_key(s) for n, s in found.items()}.get) == reading:
+            return f"--subject-pattern {shlex.quote(pattern)}"
+    return "--subjects TABLE"
 
 
 def subject_spellings(subjects: list[str]) -> list[str]:
@@ -135,16 +202,32 @@ def _rows_of(names: list[str], table: list[dict[str, str]]) -> dict[str, list[di
     return found
 
 
-def _from_table(path: Path, cases: list[Case]) -> list[str]:
-    return [normal_text(row["subject"]) for row in rows_by_case(path, [case.name for case in cases], ["subject"])]
+def _from_table(path: Path, cases: list[Case]) -> list[Case]:
+    rows = rows_by_case(path, [case.name for case in cases], ["subject"], ["role"])
+    result, problems = [], []
+    for case, row in zip(cases, rows, strict=True):
+        word = row.get("role", "")
+        role = role_in(word) or case.role
+        if word and not role_in(word):
+            problems.append(unknown_role(path, case.name, word))
+        elif case.role and role != case.role:
+            problems.append(f"{path} gives {case.name} the role {role}, but the data give it {case.role}. Change one.")
+        result.append(replace(case, subject=row["subject"], role=role, subject_from=f"the table {path.name}"))
+    raise_all(problems)
+    return result
 
 
-def _from_pattern(pattern: str, cases: list[Case]) -> list[str]:
+def _from_pattern(pattern: str, cases: list[Case]) -> list[Case]:
     try:
-        matches = [re.search(pattern, case.name) for case in cases]
+        subjects = _matches(pattern, [case.name for case in cases])
     except re.error as error:
         raise MpvError(f"The subject pattern '{pattern}' is not a regular expression: {error}.") from None
-    subjects = [match[min(1, match.re.groups)] if match else "" for match in matches]
     if missing := [case.name for case, subject in zip(cases, subjects, strict=True) if not subject]:
         raise MpvError(f"The subject pattern '{pattern}' does not match {listed(missing)}. Change the pattern.")
-    return subjects
+    origin = f"the pattern {pattern}"
+    return [replace(case, subject=subject, subject_from=origin) for case, subject in zip(cases, subjects, strict=True)]
+
+
+def _matches(pattern: str, names: list[str]) -> list[str]:
+    matches = [re.search(pattern, name) for name in names]
+    return [match[min(1, match.re.groups)] if match else "" for match in matches]
