@@ -83,6 +83,15 @@ def test_a_value_that_the_model_lacks_is_background_and_is_named(tmp_path, no_fi
     assert other["dice"].tolist() == [1, 0]
 
 
+def test_a_mask_for_each_structure_is_matched_by_name(tmp_path):
+    classes, femur = {1: "tibia", 2: "femur"}, bar(9) - bar(6)
+    masks = save(tmp_path / "k0", [femur, bar(4)], ["femur", "tibia"])
+    prediction = save(tmp_path / "x", [bar(2) + 2 * femur], ["k0"]) / "k0.nii.gz"
+    scorer = Scorer(classes, Data(classes=classes))
+    scored = scorer.score(scorer.open(Case("k0", (), tuple(sorted(masks.iterdir()))), prediction))
+    assert [row["dice"] for row in scored.rows(classes)] == pytest.approx([2 / 3, 1])
+
+
 def test_white_that_marks_unlabelled_pixels_is_no_class(tmp_path):
     for name, row in {"reference": [0, 255, 255, 0], "prediction": [1, 1, 0, 0]}.items():
         Pillow.fromarray(np.uint8([row] * 2)).save(tmp_path / f"{name}.png")

@@ -21,7 +21,7 @@ TOLERANCE_MM = 1.0
 
 def read_as_scored(source: Source, classes: Mapping[int, str], ignore: int | None) -> LabelMap:
     """A label map with the values of `classes`. White in a picture is the one class, unless it marks what to ignore."""
-    labels = read_labels(source)
+    labels = read_labels(source, classes)
     return labels if is_white({ignore or 0}) else labels.respelt(classes)
 
 

@@ -32,7 +32,7 @@ def report_names(folder: Path) -> list[str]:
 def write_report(output: OutputFolder, cohorts: list[Results], notes: Sequence[str] = ()) -> Path:
     """Write the page, `tables/` and `figures/`. With several cohorts, file names start with the cohort's number."""
     sections: list[dict[str, Any]] = []
-    files = {}
+    files: dict[str, bytes] = {}
     if len(cohorts) > 1:
         sections.append(
             {"name": "All cohorts", "tables": [_overview(cohorts)], "plates": [], "caveats": [], "subjects": ""}

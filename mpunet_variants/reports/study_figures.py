@@ -109,7 +109,8 @@ def _median_case(results: Results) -> Iterator[Plate]:
     ignore = int(first["ignore_label"]) if first["ignore_label"] else None
 
     def labels_at(row: Any, column: str) -> LabelMap:
-        return read_as_scored(open_labels(row[column], row["orientation"] or None), classes, ignore)
+        source = open_labels(row[column], row["orientation"] or None, case=row["case"], classes=classes)
+        return read_as_scored(source, classes, ignore)
 
     truth = labels_at(first, "labels")
     image = read_image(open_scan(first["image"], first["orientation"] or None)) if first["image"] else None

@@ -15,7 +15,7 @@ from mpunet_variants.cohort.cases import Case
 from mpunet_variants.errors import MpvError
 from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import listed
-from mpunet_variants.volumes.reading import blaming, check_same_grid, open_labels, open_scan, read_labels, split_name
+from mpunet_variants.volumes.reading import blaming, open_labels, open_scan, paired, read_labels, split_name
 from mpunet_variants.volumes.source import Source
 from mpunet_variants.volumes.volume import IGNORED, LabelMap
 from mpunet_variants.volumes.writing import fractions, output_suffix
@@ -65,10 +65,10 @@ class Scorer:
     model_classes: tuple[int, ...] = ()  # the order of the probabilities, where the predictions are this toolkit's
 
     def open(self, case: Case, prediction: Path) -> Opened:
-        reference, predicted = (open_labels(p, self.reading.orientation) for p in (case.labels, prediction))
-        mask = open_labels(case.mask, self.reading.orientation) if case.mask else None
-        for other in filter(None, (predicted, mask)):
-            check_same_grid(other, reference)
+        orientation = self.reading.orientation
+        reference = open_labels(case.labels, orientation, case=case.name, classes=self.classes)
+        predicted = paired(open_labels(prediction, orientation), reference)
+        mask = paired(open_labels(case.mask, orientation), reference) if case.mask else None
         return Opened(case, prediction, reference, predicted, mask)
 
     def score(self, files: Opened) -> Scored:

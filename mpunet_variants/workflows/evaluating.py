@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -26,13 +26,20 @@ from mpunet_variants.support.files import PathLike
 from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.support.provenance import OutputFolder, purpose_of
 from mpunet_variants.support.tables import read_table
-from mpunet_variants.volumes.reading import header_problems, is_picture_file, open_labels, read_labels, split_name
+from mpunet_variants.volumes.reading import (
+    header_problems,
+    is_picture_file,
+    open_labels,
+    read_labels,
+    split_name,
+)
 from mpunet_variants.volumes.volume import is_white
 from mpunet_variants.workflows.case_scoring import Opened, Scored, Scorer, unlisted_caveats
 from mpunet_variants.workflows.outputs import read_classes, read_quality
 
 MOST_NOTES = 5  # a cohort's headers often share one flaw
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def evaluate(
@@ -87,7 +94,8 @@ def evaluate(
     values = values if made else values.union(*(case.reference_values for case in scored.values()))
     if not any(case.measures for case in scored.values()):
         raise_all(problems or [f"Neither {references} nor {predictions} has any foreground."])
-    classes = {value: (around.dataset.class_names | of_model).get(value, unnamed(value)) for value in sorted(values)}
+    names = around.dataset.class_names | of_model
+    classes = {value: names.get(value, unnamed(value)) for value in sorted(values)}
     caveats = unlisted_caveats({case.name: result.reference_values for case, result in scored.items()}, classes)
     caveats += _correction_caveats(home, [guesses[case.name] for case in scored])
     for caveat in caveats:
@@ -158,7 +166,7 @@ def _opened(
 
 
 def _scored(scorer: Scorer, opened: list[Opened], problems: list[str]) -> tuple[dict[Case, Scored], dict[int, Counts]]:
-    scored = {}
+    scored: dict[Case, Scored] = {}
     pooled: dict[int, Counts] = {}
     with progress("Scoring") as update:
         outcomes = threaded(_or_problem(scorer.score), opened, min(cores(), 4))
@@ -174,7 +182,7 @@ def _scored(scorer: Scorer, opened: list[Opened], problems: list[str]) -> tuple[
 
 def _check_one_spelling(opened: list[Opened], scored: dict[Case, Scored], of_model: set[int]) -> None:
     """Refuse one structure that is 1 in some files and 255 in others, which would score 0."""
-    values = {}
+    values: dict[Path, set[int]] = {}
     for files in opened:
         if result := scored.get(files.case):
             values |= {files.case.labels[0]: result.reference_values, files.path: result.predicted_values}
@@ -258,7 +266,7 @@ def _results(
     run |= {"orientation": reading.orientation or "", "ignore_label": str(reading.ignore_label or "")}
     run |= {"limited_by": joined_limits(result.conditions["limited_by"] for result in scored.values())}
     counted = [(run | {"label": v, "name": classes[v]}, pooled[v]) for v in classes if v in pooled]
-    rows = {
+    rows: dict[str, list[dict[str, Any]]] = {
         "scores": [
             run | row | {"case": case.name, "subject": case.subject, "name": classes[row["label"]]}
             for case, result in scored.items()
