@@ -1,11 +1,16 @@
 """A real Dask scheduler and two worker processes, all on the loopback address."""
 
 import os
+import signal
+import stat
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pandas as pd
@@ -16,6 +21,29 @@ import mpunet_variants as mpv
 from helpers import COMMAND, TINY, run, voxels_of
 from mpunet_variants import MpvError
 from mpunet_variants.workflows import executors
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    pytest.importorskip("dask_jobqueue")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    (tmp_path / "home").mkdir()
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def slurm(home, tmp_path, monkeypatch):
+    """An `sbatch` that runs its job script here, and keeps a copy."""
+    start = (
+        f"cp $1 {tmp_path}/job.sh; setsid bash {tmp_path}/job.sh >{tmp_path}/log 2>&1 & echo $! | tee {tmp_path}/job"
+    )
+    for name, line in {"sbatch": start, "scancel": "true"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{line}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    yield mpv.Cluster("slurm", 1, {"interface": "lo", "cores": "1"})
+    with suppress(ProcessLookupError):
+        os.killpg(int((tmp_path / "job").read_text()), signal.SIGKILL)
 
 
 @pytest.fixture
@@ -67,12 +95,64 @@ def test_several_gpus_get_a_process_each(monkeypatch):
 
 
 @pytest.mark.parametrize(("where", "line"), [("slurm", "#SBATCH -p gpu"), ("PBS", "#PBS -q gpu")])
-def test_job_scripts(where, line):
-    pytest.importorskip("dask_jobqueue")
+def test_job_scripts(where, line, home):
     with executors.job_queue(mpv.Cluster(where, 1, {"queue": "gpu", "cores": "2", "interface": "lo"})) as queue:
         script = queue.job_script()
     assert line in script
     assert "OMP_NUM_THREADS=2" in script
+    assert " tls://127.0.0.1:" in script
+    assert f"--tls-key {home}/" in script
+
+
+def test_only_the_run_that_started_a_cluster_can_use_it(slurm, home, tmp_path):
+    from distributed import Client, Security
+
+    earlier = set(listening(psutil.Process()))
+    with executors._dask(slurm) as executor:
+        worker = psutil.Process(executor.submit(os.getpid).result(timeout=120))
+        assert worker.pid != os.getpid()
+
+        [folder] = home.iterdir()
+        assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())] == [0o700, 0o600, 0o600]
+        script = (tmp_path / "job.sh").read_text()
+        assert (folder / "key.pem").read_text().splitlines()[1] not in script
+
+        [address] = [word.removeprefix("tls://") for word in script.split() if word.startswith("tls://127")]
+        other = Security.temporary()
+        other.tls_ca_file = str(folder / "certificate.pem")  # it trusts the scheduler, so the scheduler must refuse
+        for protocol, security in (("tcp", None), ("tls", other)):
+            with pytest.raises(OSError, match="Timed out|Stream is closed|SSL|reset"):
+                Client(f"{protocol}://{address}", security=security, timeout=1, set_as_default=False)
+
+        ports = {*listening(psutil.Process()), *listening(worker), *listening(worker.parent())} - earlier
+        assert {port.ip for port in ports} == {"127.0.0.1"}
+        for port in ports:
+            with pytest.raises(OSError) as refusal:  # noqa: PT011
+                build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port.port}/health", timeout=10)
+            assert not isinstance(refusal.value, HTTPError) or refusal.value.code == 404
+        assert executor.submit(abs, -2).result(timeout=120) == 2
+    assert not list(home.iterdir())
+
+
+def listening(process):
+    return [connection.laddr for connection in process.net_connections() if connection.status == psutil.CONN_LISTEN]
+
+
+def test_each_run_has_its_own_key_in_the_folder_named(home, tmp_path):
+    keys = set()
+    for _ in range(2):
+        with executors.job_queue(mpv.Cluster("slurm", 1, {"interface": "lo", "keys": str(tmp_path)})) as queue:
+            key = Path(queue.security.tls_worker_key)
+            keys.add(key.read_text())
+    assert (len(keys), key.parents[1], key.parent.exists()) == (2, tmp_path, False)
+
+
+@pytest.mark.parametrize("name", ["absent", "two words"])
+def test_a_folder_that_cannot_hold_the_keys_is_refused(name, home):
+    (home / "two words").mkdir()
+    cluster = mpv.Cluster("slurm", 1, {"interface": "lo", "keys": str(home / name)})
+    with pytest.raises(MpvError, match="--job keys=DIR"):
+        dict(executors.run_tasks({0: int}, cluster))
 
 
 @pytest.mark.parametrize("options", [{"queue": "a\ntouch x"}, {"account": "$(touch x)"}, {"python": "x"}])
@@ -81,8 +161,7 @@ def test_users_text_cannot_become_a_command_in_a_job_script(options):
         mpv.Cluster("slurm", 1, options)
 
 
-def test_a_refused_job_is_an_error_not_a_wait(trained, unseen, tmp_path):
-    pytest.importorskip("dask_jobqueue")
+def test_a_refused_job_is_an_error_not_a_wait(trained, unseen, home, tmp_path):
     (tmp_path / "sbatch").write_text("#!/bin/sh\necho invalid partition >&2\nexit 1\n")
     (tmp_path / "sbatch").chmod(0o755)
     words = [
@@ -100,3 +179,4 @@ def test_a_refused_job_is_an_error_not_a_wait(trained, unseen, tmp_path):
     assert result.returncode == 1
     assert result.stderr.startswith("Error: Cannot use the cluster 'slurm'"), result.stderr
     assert "invalid partition" in result.stderr
+    assert not list(home.glob(".mpv-keys-*"))

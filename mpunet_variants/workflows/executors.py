@@ -8,19 +8,22 @@ from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any, TypeVar
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.support.console import say
 from mpunet_variants.support.machine import nvidia_gpus
+from mpunet_variants.workflows.tls import fresh_credentials
 
 K = TypeVar("K")
 R = TypeVar("R")
 
 JOB_DEFAULTS = {"cores": "4", "memory": "8GB", "walltime": "24:00:00"}
-JOB_OPTIONS = (*JOB_DEFAULTS, "queue", "account", "interface", "directive")
+JOB_OPTIONS = (*JOB_DEFAULTS, "queue", "account", "interface", "directive", "keys")
 # These go into a shell script, where anything else could end a line or start a command.
 PLAIN_TEXT = re.compile(r"[\w.:,=/@+-]+( [\w.:,=/@+-]+)*", re.ASCII)
+LOOPBACK = "127.0.0.1:0"  # Dask always starts an HTTP server, without TLS; ours is local and has no pages
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -89,8 +92,10 @@ def _process_per_gpu() -> Iterator[Executor]:
         pool.shutdown(cancel_futures=True)
 
 
-def job_queue(cluster: Cluster) -> Any:
-    """The dask-jobqueue cluster that submits workers to SLURM or PBS."""
+@contextmanager
+def job_queue(cluster: Cluster) -> Iterator[Any]:
+    """The dask-jobqueue cluster that submits workers to SLURM or PBS. Only this run can connect to it."""
+    import dask
     import dask_jobqueue
 
     options: dict[str, Any] = JOB_DEFAULTS | dict(cluster.options)
@@ -98,17 +103,38 @@ def job_queue(cluster: Cluster) -> Any:
         raise MpvError(f"--job cores takes a whole number, not '{options['cores']}'.")
     cores, directive = int(options.pop("cores")), options.pop("directive", None)
     slurm = cluster.where.lower() == "slurm"
-    return (dask_jobqueue.SLURMCluster if slurm else dask_jobqueue.PBSCluster)(
-        cores=cores,
-        processes=1,
-        job_name="mpv",
-        job_extra_directives=[directive] if directive else [],
-        job_script_prologue=[f"export OMP_NUM_THREADS={cores}"],
-        # One task at a time. The scheduler limits memory; Dask would count mapped scans and pause the worker.
-        worker_extra_args=["--nthreads", "1", "--memory-limit", "0"],
-        scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        **options,
-    )
+    shared = _folder_for_keys(options.pop("keys", "~"))
+    with (
+        fresh_credentials(shared) as security,
+        dask.config.set({"distributed.scheduler.http.routes": []}),
+        (dask_jobqueue.SLURMCluster if slurm else dask_jobqueue.PBSCluster)(
+            cores=cores,
+            processes=1,
+            job_name="mpv",
+            job_extra_directives=[directive] if directive else [],
+            job_script_prologue=[
+                f"export OMP_NUM_THREADS={cores}",
+                "export DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'",
+            ],
+            # One task at a time. The scheduler limits memory; Dask would count mapped scans and pause the worker.
+            worker_extra_args=f"--nthreads 1 --memory-limit 0 --no-dashboard --dashboard-address {LOOPBACK}".split(),
+            scheduler_options={"dashboard": False, "dashboard_address": LOOPBACK},
+            security=security,
+            **options,
+        ) as queue,
+    ):
+        yield queue
+
+
+def _folder_for_keys(named: str) -> Path:
+    folder = Path(named).expanduser().absolute()
+    # dask-jobqueue puts the path into the job script unquoted.
+    if re.search(r"[^\w.:,=/@+-]", str(folder)) or not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise MpvError(
+            f"Cannot keep the cluster's keys in {folder}. With --job keys=DIR, name a folder that you can write to "
+            "and the workers can read, with no spaces or quotes in its path."
+        )
+    return folder
 
 
 @contextmanager
