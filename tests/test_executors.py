@@ -121,13 +121,13 @@ def test_only_the_run_that_started_a_cluster_can_use_it(slurm, home, tmp_path):
         other = Security.temporary()
         other.tls_ca_file = str(folder / "certificate.pem")  # it trusts the scheduler, so the scheduler must refuse
         for protocol, security in (("tcp", None), ("tls", other)):
-            with pytest.raises(OSError, match="Timed out|Stream is closed|SSL|reset"):
+            with pytest.raises(OSError, match=r"Timed out|Stream is closed|SSL|reset"):
                 Client(f"{protocol}://{address}", security=security, timeout=1, set_as_default=False)
 
         ports = {*listening(psutil.Process()), *listening(worker), *listening(worker.parent())} - earlier
         assert {port.ip for port in ports} == {"127.0.0.1"}
         for port in ports:
-            with pytest.raises(OSError) as refusal:  # noqa: PT011
+            with pytest.raises(OSError) as refusal:
                 build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port.port}/health", timeout=10)
             assert not isinstance(refusal.value, HTTPError) or refusal.value.code == 404
         assert executor.submit(abs, -2).result(timeout=120) == 2

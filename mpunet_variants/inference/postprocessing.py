@@ -12,7 +12,9 @@ from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import IGNORED
 
 ADJOINING_SLICES = 2.1  # between voxel centres: one missed slice does not part a structure
+SPECK_VOXELS = 8  # a smaller fragment is noise, or a slip of the brush, unless it adjoins its class
 WORN_SHARE = 0.1  # of a part's least volume: enough for a part that is expected, such as the second kidney
+EMBEDDED_SHARE = 0.9  # of a surface, facing another class
 TWIN_SHARE = 0.5  # of the largest component: one so large is a second of its kind, wherever it lies
 
 
@@ -25,6 +27,7 @@ class IslandRule(Section):
     fragment_mm: float = Field(ge=0)  # the widest gap between a fragment and the rest of its class
     anatomy_mm: float | None = Field(gt=0)  # the widest gap between a part and other classes; None: any
     lining: bool  # the class lies on others, as cartilage on bone, so `anatomy_mm` holds for fragments too
+    embedded: bool  # the class lies within others, so its fragments may too
 
 
 class Postprocessing(Section):
@@ -42,7 +45,7 @@ class Postprocessing(Section):
     def remove_islands(self, indices: np.ndarray, grid: Grid) -> np.ndarray:
         """Change C-ordered uint8 class indices in place. Return the mm³ taken from each class, the background first."""
         components = Components.of(indices, grid)
-        islands = _islands(components, {index: rule for index, rule in enumerate(self.rules, 1) if rule})
+        islands = _islands(components, indices, {index: rule for index, rule in enumerate(self.rules, 1) if rule})
         components.paint(islands, indices, IGNORED)  # so that no island takes another island's label
         for island in sorted(islands, key=lambda island: -components.extent_mm([island])):  # outer ones first
             borders = components.borders_mm2([island], indices)
@@ -60,10 +63,11 @@ def _most_lenient(rules: list[IslandRule]) -> IslandRule:
         fragment_mm=max(rule.fragment_mm for rule in rules),
         anatomy_mm=max(gaps) if len(gaps) == len(rules) else None,
         lining=all(rule.lining for rule in rules),
+        embedded=any(rule.embedded for rule in rules),
     )
 
 
-def _islands(components: Components, rules: dict[int, IslandRule]) -> list[int]:
+def _islands(components: Components, indices: np.ndarray, rules: dict[int, IslandRule]) -> list[int]:
     classes, mm3 = components.classes, components.mm3
     adjoining_mm = ADJOINING_SLICES * float(components.grid.spacing.max())
     members = {index: components.largest_first(index) for index in rules}
@@ -90,16 +94,21 @@ def _islands(components: Components, rules: dict[int, IslandRule]) -> list[int]:
             (parts if is_part else rest).append(member)
         hosts = list(np.flatnonzero(repeated & (classes != index)))
         parts += _parts_of_other_anatomy(components, rule, parts, rest, hosts, anatomy_mm)
-        gaps_mm = {
-            member: max(rule.fragment_mm, adjoining_mm)
-            if not rule.lining or components.is_near(member, anatomy, anatomy_mm)
-            else adjoining_mm
-            for member in rest
-            if mm3[member] >= rule.fragment_mm3
-        }
+        gaps_mm = {}
+        for member in rest:
+            if mm3[member] < rule.fragment_mm3 or (not rule.embedded and _is_embedded(components, member, indices)):
+                continue
+            speck = components.voxels[member] < SPECK_VOXELS
+            in_place = not speck and (not rule.lining or components.is_near(member, anatomy, anatomy_mm))
+            gaps_mm[member] = max(rule.fragment_mm, adjoining_mm) if in_place else adjoining_mm
         kept = _with_fragments(components, parts, gaps_mm)
         islands += [member for member in rest if member not in kept]
     return islands
+
+
+def _is_embedded(components: Components, member: int, indices: np.ndarray) -> bool:
+    borders = components.borders_mm2([member], indices)
+    return bool(borders[1:].max() > EMBEDDED_SHARE * borders.sum())
 
 
 def _parts_of_other_anatomy(
@@ -109,8 +118,8 @@ def _parts_of_other_anatomy(
     candidates = [member for member in rest if components.mm3[member] >= WORN_SHARE * rule.part_mm3]
     if not (candidates and hosts and rule.anatomy_mm):
         return []
-    runs, far_mm = components.runs_of(parts), components.extent_mm(parts[:1]) / 2
-    bare = components.runs_of([host for host in hosts if not components.is_near(host, runs, far_mm)])
+    runs = components.runs_of(parts)
+    bare = components.runs_of([host for host in hosts if not components.is_near(host, runs, anatomy_mm)])
     return [member for member in candidates if components.is_near(member, bare, anatomy_mm)]
 
 

@@ -49,13 +49,16 @@ def dice_of(confusion: np.ndarray) -> np.ndarray:
 
 def collect_votes(
     runtime: Runtime, image: Image, hints: Image | None, truth: np.ndarray, region: Region, most_bytes: int
-) -> Votes:
-    """Predict every view of a region. `truth` holds class indices; outside the region, all views say background."""
+) -> tuple[Votes, np.ndarray]:
+    """Predict every view of a region; return the votes, and the class indices that the views' mean gives the scan.
+
+    `truth` holds class indices. Outside the region, all views say background.
+    """
     views, classes = len(runtime.settings.planes.views), runtime.classes
     most_rows = max(1000, most_bytes // (2 * views * classes + 9))
     canvas = region.canvas(np.uint8) + np.uint8(IGNORED)
     region.cropped(canvas)[:] = truth
-    votes = []
+    votes, prediction = [], region.canvas(np.uint8)
     for piece in region.pieces(2 * runtime.most_rows // views):
         wanted = piece.take(canvas)
         piece.put(canvas, np.full_like(wanted, IGNORED))
@@ -65,6 +68,9 @@ def collect_votes(
             seen[view] = probabilities = runtime.view_probabilities(image, hints, piece, view)
             first = first if view else probabilities.argmax(axis=1)
             settled &= np.take_along_axis(probabilities, first[:, None], axis=1)[:, 0] > SETTLED
+        mean = first.copy()
+        mean[~settled] = seen[:, ~settled].sum(axis=0, dtype=np.float32).argmax(axis=1)
+        piece.put(prediction, mean)
         contested = ~settled & (wanted != IGNORED)
         votes.append(Votes(seen[:, contested].swapaxes(0, 1), wanted[contested], np.ones(contested.sum())))
         votes.append(_unanimous(wanted[settled], first[settled], views, classes))
@@ -72,7 +78,8 @@ def collect_votes(
     missed = canvas[(canvas != IGNORED) & (canvas != 0)]
     background = _unanimous(np.zeros(1, np.uint8), np.zeros(1, int), views, classes)
     background.weights[:] = canvas.size - np.count_nonzero(canvas)
-    return Votes.joined([*votes, background, _unanimous(missed, np.zeros(len(missed), int), views, classes)])
+    votes += [background, _unanimous(missed, np.zeros(len(missed), int), views, classes)]
+    return Votes.joined(votes), np.ascontiguousarray(region.cropped(prediction))
 
 
 def _unanimous(truth: np.ndarray, said: np.ndarray, views: int, classes: int) -> Votes:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from mpunet_variants.cohort.store import Store, Summary, summarise
+from mpunet_variants.inference.postprocessing import SPECK_VOXELS
 from mpunet_variants.inference.search import PAYING_SHARE, Margins, coarse_image
 from mpunet_variants.planes.region import block_shape
 from mpunet_variants.settings.schema import Settings
@@ -14,7 +15,6 @@ from mpunet_variants.volumes.volume import IGNORED, Image, LabelMap
 
 CANDIDATES = [Margins(threshold=t, blocks=b) for t, b in product((0.2, 0.05, 0.01), (1, 2, 3))]
 COVERED_SHARE = 0.998  # of each class in each scan: at most 0.001 of Dice, even before the region grows
-SPECK_VOXELS = 8  # a separate piece smaller than this is a slip of the brush
 
 
 def coarse_summary(store: Store, summary: Summary, settings: Settings) -> Summary:

@@ -1,6 +1,7 @@
 """One training from start to model: the scout, the network, the fusion, and a last phase on all scans."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -23,6 +24,7 @@ from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.training.batches import VALIDATION_STREAM, Batches
 from mpunet_variants.training.checkpoint import Progress
 from mpunet_variants.training.export import to_onnx
+from mpunet_variants.training.island_rules import dice_gains, learn_rules, without_losses
 from mpunet_variants.training.keeper import Keeper
 from mpunet_variants.training.loop import Budget, Loop, non_finite
 from mpunet_variants.training.plan import scout_settings
@@ -44,6 +46,8 @@ LAST_STRENGTH = 0.4  # of the augmentation: the network ends on slices like thos
 LEAST_GAIN = 0.005  # of a fitted fusion; a smaller one does not outlast the last phase
 POLARITY_BATCHES = 12  # of two slices, which always fit in memory
 VOTES_BYTES = 96 * 2**20
+RULE_SCANS, RULE_VOXELS = 200, 1e9  # rules for islands are learnt from no more than this, which takes a few seconds
+RULE_SCANS_OF_CLASS = 20  # unless a rare class needs further scans
 
 
 @dataclass
@@ -73,6 +77,7 @@ class Stages:
         hints = self._hints
         if state.stage == "margins":
             self._set_margins()
+            self._learn_island_rules()
             state.stage = "main"
         trainer, state.main = self._trainer(self.settings, self.training, state.main, WEIGHTS)
         slices = Batches(self.store, self.validation, hints, self.settings, strength=0)
@@ -84,7 +89,7 @@ class Stages:
                 trainer.network.set_weights(best)
             state.stage = "validation"
         if state.stage == "validation":
-            self._fit_fusion(Runtime(self._exported(trainer, state.main)[0], self.settings))
+            self._validate(Runtime(self._exported(trainer, state.main)[0], self.settings))
             state.stage = "last"
         if self._last_phase:
             loop.validation = None  # its scans are now trained on
@@ -199,6 +204,27 @@ class Stages:
         if not self.keeper.state.margins:
             say("The coarse pass missed structures or saved too little, so this model predicts whole scans.")
 
+    def _learn_island_rules(self) -> None:
+        # In a picture, a structure that leaves the plane and returns has any number of components.
+        if not self.settings.training.remove_islands or self.settings.planes.pictures:
+            return
+        classes, chosen, voxels = self.settings.data.classes, list[Summary](), 0
+        shown: Counter[int] = Counter()
+        for index in np.random.default_rng(self.settings.seed).permutation(len(self.training)):
+            scan = self.training[index]
+            rare = any(shown[value] < RULE_SCANS_OF_CLASS for value in scan.values if value in classes)
+            if rare or (len(chosen) < RULE_SCANS and voxels < RULE_VOXELS):
+                chosen.append(scan)
+                shown.update(scan.values)
+                voxels += scan.grid.size
+        references = ((self._reference(scan), scan.grid) for scan in chosen)
+        self.keeper.state.postprocessing = learn_rules(references, len(classes))
+
+    def _reference(self, scan: Summary) -> np.ndarray:
+        """Its labels as class indices."""
+        labels, data = self.store.scan(scan).labels, self.settings.data
+        return np.asarray(labels.lookup(data.classes, data.ignore_label)[labels.indices])
+
     def _allowance(self) -> float:
         minutes = self.keeper.state.minutes
         return VALIDATION_SHARE * 60 * minutes if minutes else np.inf
@@ -223,18 +249,24 @@ class Stages:
 
         return deadline
 
-    def _fit_fusion(self, runtime: Runtime) -> None:
-        state, data, stored = self.keeper.state, self.settings.data, self.keeper.arrays.setdefault("votes", [])
+    def _validate(self, runtime: Runtime) -> None:
+        """Predict whole validation scans, to fit the fusion and to check the rules for islands."""
+        state, stored = self.keeper.state, self.keeper.arrays.setdefault("votes", [])
+        gains = self.keeper.arrays.setdefault("island_gains", [])
         parts = len(Votes._fields)
         with progress("Validating") as update:
             for done in range(len(stored) // parts, len(self.validation)):
                 if done and state.validation_seconds * (done + 1) / done > self._allowance():
                     break
                 began, scan = time.monotonic(), self.store.scan(self.validation[done])
-                truth = scan.labels.lookup(data.classes, data.ignore_label)[scan.labels.indices]
+                reference = self._reference(self.validation[done])
                 hints = self._hint(self.validation[done])
                 region = self._region(scan.image.grid, hints)
-                stored += collect_votes(runtime, scan.image, hints, truth, region, VOTES_BYTES // len(self.validation))
+                most_bytes = VOTES_BYTES // len(self.validation)
+                scan_votes, prediction = collect_votes(runtime, scan.image, hints, reference, region, most_bytes)
+                stored += scan_votes
+                if state.postprocessing:
+                    gains.append(dice_gains(state.postprocessing, prediction, reference, scan.image.grid))
                 state.validation_seconds += time.monotonic() - began
                 update((done + 1) / len(self.validation), "")
                 self.keeper.tick()
@@ -245,7 +277,9 @@ class Stages:
         state.fusions, state.validation = choose_fusions(
             votes, least_gain=least_gain, thick_slices=planes.stored_slices
         )
-        del self.keeper.arrays["votes"]
+        if state.postprocessing:
+            state.postprocessing = without_losses(state.postprocessing, gains)
+        del self.keeper.arrays["votes"], self.keeper.arrays["island_gains"]
 
     def _region(self, grid: Grid, hints: Image | None) -> Region:
         margins, block_mm = self.keeper.state.margins, self.settings.search.block_mm

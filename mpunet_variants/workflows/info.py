@@ -31,6 +31,7 @@ def info(model: PathLike) -> Manifest:
         "Search": "a coarse pass finds the region"
         if manifest.scout and manifest.scout.margins
         else "none; whole scans are predicted",
+        "Islands": _islands_in_words(manifest),
         "Trained on": f"{seen.scans} scans; spacing {span(seen.spacing_mm)}; field of view {span(seen.extent_mm)}",
         "Training": f"{effort.steps} steps in {effort.seconds / 60:.1f} minutes on {effort.device}"
         + (", starting from another model's weights" if effort.origin else ""),
@@ -40,6 +41,25 @@ def info(model: PathLike) -> Manifest:
     say_validation(manifest)
     say(f"Next: mpv predict {model} SCANS -o PREDICTIONS")
     return manifest
+
+
+def _islands_in_words(manifest: Manifest) -> str:
+    if not manifest.postprocessing:
+        return "none are removed"
+    lines = ["a class's largest component always stays; others are removed from"]
+    for name, rule in zip(manifest.settings.data.classes.values(), manifest.postprocessing.rules, strict=True):
+        if rule:
+            gap = f"over {rule.fragment_mm:.0f} mm" if rule.fragment_mm else "over two voxels"
+            limits = [f"under {_mm3(rule.part_mm3)} and {gap} from the rest"]
+            limits += [f"under {_mm3(rule.fragment_mm3)}"] if rule.fragment_mm3 else []
+            limits += [f"over {rule.anatomy_mm:.2g} mm from other classes"] if rule.anatomy_mm else []
+            limits += [] if rule.embedded else ["small and inside another class"]
+            lines.append(f"{name}: if {', or '.join(limits)}")
+    return f"\n{'':12}".join(lines)
+
+
+def _mm3(volume: float) -> str:
+    return f"{volume:,.0f} mm³" if volume >= 10 else f"{volume:.2g} mm³"
 
 
 def say_validation(manifest: Manifest) -> None:
