@@ -41,9 +41,9 @@ def unseen(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(blobs, tmp_path_factory):
-    """A project that has learnt the blobs."""
-    project = tmp_path_factory.mktemp("trained")
-    mpv.init_project(project, blobs, views=4, settings=TINY | {"classes.5": "ball"})
-    mpv.train(project, steps=200)
+def trained(tmp_path_factory):
+    """A project that has learnt the blobs. With fewer scans, or a shallower U, it misses a bar near the scan's edge."""
+    project, scans = tmp_path_factory.mktemp("trained"), write_blobs(tmp_path_factory.mktemp("many"), range(16))
+    mpv.init_project(project, scans, views=4, settings=TINY | {"classes.5": "ball", "levels": 3, "foreground": 0.5})
+    mpv.train(project, steps=300)
     return project
