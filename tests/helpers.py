@@ -58,7 +58,7 @@ def blob_scan(seed, shape=(22, 24, 20), affine=None):
     ball, bar = np.sqrt(x**2 + (y - 4) ** 2 + z**2) < 5, (abs(x) < 6) & (abs(y + 6) < 2.5) & (abs(z) < 5)
     labels = np.select([ball, bar], [BALL, BAR]).astype(np.uint16)
     image = np.rint(np.select([ball, bar], [190, 30], 100) + rng.normal(0, 6, shape)).astype(np.int16)
-    image[:, :, 0] = -30  # air, or the bar would look just like what lies outside the scan
+    image[:, :, 0] -= 130  # air, or the bar would look just like what lies outside the scan
     return image, labels, affine
 
 

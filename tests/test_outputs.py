@@ -90,7 +90,7 @@ def test_a_correction_is_kept_skipped_and_listed_with_its_own_volumes(trained, d
     corrected = path.read_bytes()
     assert "kept as they are: case_0" in printed(mpv.predict, trained, data / "images", out)
     row = pd.read_csv(out / "qc.csv", index_col="case").loc["case_0"]
-    assert (row["corrected"], row["volume_mm3_ball"], row["flags"]) == ("yes", 0, "empty: ball")
+    assert (row["corrected"], row["volume_mm3_ball"], row["volume_mm3_class_300"] > 400) == ("yes", 0, True)
     assert (path.read_bytes(), (out / "qc/case_0.jpg").read_bytes() != picture) == (corrected, True)
 
     rewrite(data / "images/case_0.nii.gz", lambda image: image + 1)

@@ -49,6 +49,13 @@ def _settings(assignments: list[str] | None) -> dict[str, Any]:
     return parse_overrides(assignments or ())
 
 
+def _names(assignments: list[str] | None) -> dict[int, str]:
+    pairs = [[part.strip() for part in assignment.split("=", 1)] for assignment in assignments or ()]
+    if wrong := [pair for pair in pairs if len(pair) < 2 or not pair[0].isdecimal() or not pair[1]]:
+        raise mpv.MpvError(f"--name takes VALUE=NAME, such as --name 1=femur, not '{'='.join(wrong[0])}'.")
+    return {int(value): name for value, name in pairs}
+
+
 def _cluster(where: str | None, jobs: int, options: list[str] | None) -> Any:
     return mpv.Cluster(where, jobs, dict(option.partition("=")[::2] for option in options or ())) if where else None
 
@@ -174,6 +181,8 @@ def evaluate(
     output: Report,
     masks: Annotated[Path | None, Option(help="A folder of masks; only voxels inside them count.")] = None,
     subjects: Subjects = None,
+    subject_pattern: SubjectPattern = None,
+    independent_cases: Independent = False,
     ignore_label: Annotated[int | None, Option(help="The references' value for unlabelled voxels.")] = None,
     orientation: Orientation = None,
     tolerance_mm: Annotated[float, Option(help="The tolerance of surface Dice.")] = 1.0,
@@ -186,6 +195,8 @@ def evaluate(
         output,
         masks=masks,
         subjects=subjects,
+        subject_pattern=subject_pattern,
+        independent_cases=independent_cases,
         ignore_label=ignore_label,
         orientation=orientation,
         tolerance_mm=tolerance_mm,
@@ -237,6 +248,10 @@ def measure(
         list[int] | None, Option(metavar="VALUE", help="A cartilage label; repeat it. Default: all that are plates.")
     ] = None,
     bone: Annotated[list[int] | None, Option(metavar="VALUE", help="A bone label; repeat it.")] = None,
+    names: Annotated[
+        list[str] | None, Option("--name", metavar="VALUE=NAME", help="What a label is; repeat it.")
+    ] = None,
+    orientation: Orientation = None,
     subjects: Annotated[
         Path | None, Option(metavar="TABLE", help="CSV with case, subject and visit: adds each subject's change.")
     ] = None,
@@ -245,7 +260,15 @@ def measure(
 ) -> None:
     """Measure every label's volume, and the area and thickness of cartilage."""
     mpv.measure(
-        labels, output, cartilage=cartilage or (), bone=bone or (), subjects=subjects, maps=maps, overwrite=overwrite
+        labels,
+        output,
+        cartilage=cartilage or (),
+        bone=bone or (),
+        names=_names(names),
+        orientation=orientation,
+        subjects=subjects,
+        maps=maps,
+        overwrite=overwrite,
     )
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mpunet_variants.inference.opinions import Opinions
+from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.planes.region import Region
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import LabelMap
@@ -34,6 +35,10 @@ class Prediction:
         self._dice_terms = np.zeros((2, len(self.values)))
         self.counts = np.zeros(len(self.values), int)  # voxels of each class; the background's is not kept
         self.labels: LabelMap
+        self.islands_mm3 = 0.0  # removed from the labels
+        self.flags: list[str] = []  # reasons to look at it
+        self.notes: list[str] = []  # on the scan; each continues a sentence that starts with its name
+        self._relabelled = np.zeros(0, int)
 
     def add(self, piece: Region, probabilities: np.ndarray, opinions: Opinions) -> None:
         piece.put(self.canvas, probabilities.argmax(axis=1))
@@ -50,6 +55,14 @@ class Prediction:
         self.labels = LabelMap(np.ascontiguousarray(indices), self.values, self.grid)
         self.counts = np.bincount(indices[indices > 0], minlength=len(self.values))
         return self
+
+    def remove_islands(self, postprocessing: Postprocessing) -> None:
+        indices = self.labels.indices.reshape(-1)
+        foreground = np.flatnonzero(indices > 0)
+        before = indices[foreground]
+        self.islands_mm3 = float(postprocessing.remove_islands(self.labels.indices, self.grid).sum())
+        self._relabelled = foreground[indices[foreground] != before]
+        self.counts = np.bincount(indices[foreground], minlength=len(self.values)) * (self.values != 0)
 
     def agreement(self, expected: list[int]) -> float | None:
         """Mean soft Dice between the views, over the classes found. An `expected` label that is missing counts as 0."""
@@ -69,9 +82,11 @@ class Prediction:
         """Of the class with this index, 0 being the background, on the canonical grid."""
         if not self.with_probabilities:
             return self._with_maps.probability(index)
-        return self._map(
-            [(piece, rows[:, index]) for piece, rows in self._probabilities], outside=0 if index else WHOLE
-        )
+        pieces = [(piece, rows[:, index]) for piece, rows in self._probabilities]
+        chances = self._map(pieces, outside=0 if index else WHOLE)
+        # So that the likeliest class is still the label where an island was.
+        chances.flat[self._relabelled] = np.where(self.labels.indices.flat[self._relabelled] == index, WHOLE, 0)
+        return chances
 
     def uncertainty(self) -> np.ndarray:
         """The variance between views; with one view, its entropy."""

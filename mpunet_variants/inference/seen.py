@@ -3,9 +3,12 @@
 import numpy as np
 
 from mpunet_variants.cohort.store import Summary
+from mpunet_variants.errors import MpvError
 from mpunet_variants.settings.schema import Section
 from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.headers import SPACING_FACTOR
 from mpunet_variants.volumes.padding import Unpadded, unpadded, without_borders, without_fill
+from mpunet_variants.volumes.source import spacing_text
 from mpunet_variants.volumes.volume import Image
 
 FAR_FACTOR = 1.5  # a spacing, extent or volume this many times beyond the training scans' is unlike them
@@ -47,6 +50,16 @@ class Seen(Section):
     def always_present(self) -> list[int]:
         return [value for value, (lowest, _) in self.volume_mm3.items() if lowest]
 
+    def check_spacing(self, grid: Grid) -> None:
+        """Refuse what a cohort's check would: a spacing that is plainly in another unit."""
+        low, high = np.array(self.spacing_mm)
+        usual = f"the training scans' were {spacing_text(low)} to {spacing_text(high)} mm"
+        if grid.spacing.min() > SPACING_FACTOR * low.min() or SPACING_FACTOR * grid.spacing.min() < low.min():
+            raise MpvError(
+                f"has voxels of {spacing_text(grid.spacing)} mm, but {usual}: a hundred times apart or more. "
+                "Correct the spacing or its unit in the header."
+            )
+
     def unlike_grid(self, grid: Grid) -> list[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
         """The name, value and training range of whatever is far off."""
         return [
@@ -59,15 +72,15 @@ class Seen(Section):
         ]
 
     def flags(self, image: Image, volumes: dict[int, float], names: dict[int, str]) -> list[str]:
-        """Reasons to look at a prediction with these volumes."""
-        image = self.as_trained(image).image
+        """Reasons to look at a prediction with these volumes. `image` is without its padding."""
         low, high = np.array(self.fingerprint)
         slack = (FINGERPRINT_SHARE + FEW_SCANS / self.scans) * (high - low) + FINGERPRINT_SLACK
         found = np.array(image.fingerprint())
         unlike = [name for name, *_ in self.unlike_grid(image.grid)]
         unlike += ["intensities"] * bool((found < low - slack).any() or (found > high + slack).any())
         unlike += [f"{names[v]} volume" for v, mm3 in volumes.items() if mm3 and _is_far(mm3, *self.volume_mm3[v])]
-        empty = [f"empty: {names[value]}" for value, mm3 in volumes.items() if not mm3]
+        expected = self.always_present or ([] if any(volumes.values()) else list(volumes))
+        empty = [f"empty: {names[value]}" for value in expected if not volumes[value]]
         return empty + [f"unlike training: {what}" for what in unlike]
 
 

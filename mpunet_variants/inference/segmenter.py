@@ -11,6 +11,7 @@ from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
 from mpunet_variants.inference.model_file import NETWORK, SCOUT, ModelFile, damage_reported, model_paths
 from mpunet_variants.inference.opinions import Opinions
+from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.inference.prediction import Prediction
 from mpunet_variants.inference.runtime import Runtime
 from mpunet_variants.inference.search import PAYING_SHARE, coarse_image, dilated, scout_hints, touched_neighbours
@@ -69,6 +70,7 @@ class Segmenter:
         self._values = np.array([0, *self.settings.data.classes])
         if len({(*m.manifest.settings.data.classes, -m.manifest.settings.data.channels) for m in self.members}) > 1:
             raise MpvError(f"The models in {model} differ in their classes or channels. Run `mpv cv` again.")
+        self._postprocessing = Postprocessing.of_ensemble([member.manifest.postprocessing for member in self.members])
 
     def check(self, grid: Grid, channels: int) -> list[str]:
         """Refuse a scan that the model cannot take, and return the ways in which it is unlike the training scans."""
@@ -82,14 +84,12 @@ class Segmenter:
             kinds = ("a 2D picture", "volumes") if grid.is_picture else ("a volume", "2D pictures")
             raise MpvError("is {}, but the model was trained on {}. Use a model of its kind.".format(*kinds))
         check_extent(grid, planes)
+        if not planes.pictures:
+            seen.check_spacing(grid)
         return [
             f"has a {name} of {_triple(found)} mm, far from the training scans' ({_triple(low)} to {_triple(high)})."
             for name, found, low, high in seen.unlike_grid(grid)
         ]
-
-    def check_image(self, image: Image) -> list[str]:
-        """Like `check`, but of the scan without its padding, which no header shows."""
-        return self.check(self.manifest.seen.as_trained(image).image.grid, image.channels)
 
     def segment(self, image: Image, *, views: int | None = None, dense: bool = False) -> LabelMap:
         """Label every voxel, using the first `views`. `dense` skips the search and runs the network everywhere."""
@@ -108,7 +108,7 @@ class Segmenter:
         again = partial(self.predict, image, views=views, dense=dense, probabilities=True, uncertainty=True)
         grid, inner = image.grid, self.manifest.seen.as_trained(image)
         image = inner.image
-        self.check(image.grid, image.channels)
+        notes = self.check(image.grid, image.channels)
         hinted = [(member, member.inputs(image)) for member in self.members]
         several = any(len(member.fusion(views).used_views) > 1 for member in self.members)
 
@@ -124,12 +124,18 @@ class Segmenter:
             return prediction
 
         regions = [] if dense else [found for m, (_, hints) in hinted if (found := m.region(image.grid, hints))]
+        prediction = None
         if len(regions) == len(hinted):
             block = regions[0][0]
             fresh = np.any([mask for shape, mask in regions if shape == block], axis=0)
-            if near := self._near_foreground(image.grid, block, np.asarray(fresh), label):
-                return near
-        return label(Region.whole(image.grid), None).finish()
+            prediction = self._near_foreground(image.grid, block, np.asarray(fresh), label)
+        prediction = prediction or label(Region.whole(image.grid), None).finish()
+        if self._postprocessing:
+            prediction.remove_islands(self._postprocessing)
+        names = self.settings.data.classes
+        volumes = dict(zip(names, (prediction.counts[1:] * grid.voxel_mm3).tolist(), strict=True))
+        prediction.flags, prediction.notes = self.manifest.seen.flags(image, volumes, names), notes
+        return prediction
 
     def _near_foreground(
         self,

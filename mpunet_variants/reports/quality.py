@@ -18,6 +18,7 @@ class Quality(BaseModel):
     flags: list[str]
     unit: str  # of `volumes`
     volumes: dict[str, float]  # by class name
+    islands_mm3: float = 0  # removed from the prediction
     corrected: bool = False  # by hand, since it was predicted
 
     def renamed(self, names: list[str]) -> "Quality":
@@ -50,6 +51,7 @@ def quality_files(scans: Mapping[str, Quality], classes: Mapping[int, str]) -> d
         {"case": case, "agreement": scan.agreement, "entropy": scan.entropy, "flags": "; ".join(scan.flags)}
         | {f"{scan.unit}_{name.replace(' ', '_')}": volume for name, volume in scan.volumes.items()}
         | ({"entropy": None, "corrected": "yes"} if scan.corrected else {"corrected": "no"})
+        | {"islands_removed_mm3": scan.islands_mm3}
         for case, scan in ranked
     ]
     colours = ["#" + bytes(round(255 * part) for part in colour).hex() for colour in class_colours(len(classes))]

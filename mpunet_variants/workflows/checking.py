@@ -12,7 +12,7 @@ from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.layouts import Dataset, find_dataset
 from mpunet_variants.cohort.store import Store, Summary
 from mpunet_variants.cohort.subjects import with_subjects
-from mpunet_variants.cohort.survey import Pair, survey
+from mpunet_variants.cohort.survey import Pair, label_names, survey
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.reports.figures import figure_bytes
 from mpunet_variants.reports.slices import overlays
@@ -97,7 +97,7 @@ def checked_cohort(dataset: Dataset, who: SubjectOptions, overrides: Mapping[str
     if dataset.declared_values and "classes" not in given:
         _check_declared(cases, summaries, {*dataset.declared_values, *names, reading.ignore_label})
     reading = reading.model_copy(update={"channels": len(summaries[cases[0].name].scaling)})
-    return Cohort(cases, summaries, reading, dataset.class_names | names)
+    return Cohort(cases, summaries, reading, label_names(summaries) | dataset.class_names | names)
 
 
 def _check_declared(cases: list[Case], summaries: dict[str, Summary], declared: set[int | None]) -> None:
@@ -140,7 +140,9 @@ def describe(cohort: Cohort, classes: dict[int, str], picture: Path | None, stor
     if picture:
         shown = cohort.cases[:: -(-len(cohort.cases) // PICTURED_CASES)]
         loaded = (
-            store.scan(cohort.summaries[case.name]) if store else Pair.open(case, cohort.reading.orientation).read()[1]
+            store.scan(cohort.summaries[case.name])
+            if store
+            else Pair.open(case, cohort.reading.orientation, label_names(cohort.summaries)).read()[1]
             for case in shown
         )
         figure = overlays([case.name for case in shown], ((scan.image, scan.labels) for scan in loaded), classes)

@@ -69,6 +69,7 @@ def cv(
     with locked(root):
         # Without their roles, since any two subjects will be on both sides of some fold.
         summaries = survey([replace(case, role="") for case in cases], settings.data, store)
+        Project(root).name_what_is_unused(everyone)
         edits = Project(root).overrides(list(summaries.values()))
         tasks = {
             (core, count, number): Fold(

@@ -15,7 +15,8 @@ from mpunet_variants.analysis.plates import Plate
 from mpunet_variants.cohort.finding import by_name
 from mpunet_variants.cohort.label_folders import Surroundings, scans_at
 from mpunet_variants.errors import MpvError, raise_all
-from mpunet_variants.settings.schema import unnamed
+from mpunet_variants.settings.config_file import validated
+from mpunet_variants.settings.schema import Reading, unnamed
 from mpunet_variants.support.console import listed, progress, say, say_table, warn
 from mpunet_variants.support.files import PathLike, as_paths, digest_text, relative
 from mpunet_variants.support.machine import cores, threaded
@@ -56,6 +57,7 @@ def measure(
         raise MpvError("--cartilage and --bone take label values above 0, and cannot share one.")
     if table.is_dir() or table.suffix.lower() not in (".csv", ".txt", ""):
         raise MpvError(f"The output {table} must be a CSV file. Name one, as in -o measures.csv.")
+    orientation = validated(Reading, {"orientation": orientation}, "--orientation").orientation
     problems: list[str] = []
     clashes: list[str] = []
     files = by_name(scans_at(paths, problems), clashes)

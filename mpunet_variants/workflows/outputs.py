@@ -9,7 +9,6 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
@@ -205,11 +204,10 @@ def _of_correction(predicted: Quality, path: Path, data: Data | None) -> Quality
     flags = [flag for flag in predicted.flags if re.fullmatch(r"unlike training: (?!.* volume$).*", flag)]
     volumes: dict[str, float] = {}
     try:
-        labels = read_labels(open_labels(path))
-        counts = dict(zip(labels.values.tolist(), np.bincount(labels.indices.reshape(-1)).tolist(), strict=False))
         names = data.classes if data else {}
+        labels = read_labels(open_labels(path), names)
+        counts = labels.counts()
         volumes = {name: round(counts.get(value, 0) * labels.grid.voxel_mm3, 3) for value, name in names.items()}
-        flags = [f"empty: {name}" for name, volume in volumes.items() if not volume] + flags
     except MpvError:
         flags = ["unreadable", *flags]
     return Quality(agreement=None, entropy=0, flags=flags, unit=predicted.unit, volumes=volumes, corrected=True)

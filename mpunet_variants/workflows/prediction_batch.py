@@ -18,7 +18,16 @@ from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import progress
 from mpunet_variants.support.files import digest_files, digest_text
 from mpunet_variants.support.machine import cores, threaded
-from mpunet_variants.volumes.reading import blaming, check_same_grid, open_labels, open_scan, read_image, read_labels
+from mpunet_variants.volumes.headers import has_identity_affine
+from mpunet_variants.volumes.reading import (
+    blaming,
+    header_problems,
+    open_labels,
+    open_scan,
+    paired,
+    read_image,
+    read_labels,
+)
 from mpunet_variants.volumes.source import Source
 from mpunet_variants.volumes.volume import Image, LabelMap
 from mpunet_variants.volumes.writing import fractions_bytes, labels_bytes, output_suffix
@@ -68,7 +77,6 @@ class _Loaded:
     source: Source
     image: Image
     record: Record
-    notes: list[str]
 
 
 class Batch:
@@ -125,7 +133,8 @@ class Batch:
         with ThreadPoolExecutor(1) as writer, progress("Predicting") as update:
             for done, result in enumerate(results, 1):
                 if isinstance(result, tuple):
-                    self.tally.notes += result[0].notes
+                    source = result[0].source
+                    self.tally.notes += [*source.notes, *(f"{source.path} {note}" for note in result[1].notes)]
                     if writing:
                         writing.result()  # a full disk ends the batch
                     writing = writer.submit(self._write, *result)
@@ -150,17 +159,17 @@ class Batch:
         case, paths = scan
         try:
             source = open_scan(paths, self.orientation)
+            raise_all(header_problems([source]))
             with blaming(paths[0]):
                 self._check_orientation(source)
-                unlike = self.segmenter.check(source.grid, source.channels)
+                self.segmenter.check(source.grid, source.channels)
                 record = self._record(case, paths, source)
             status = Status.TO_DO if self.request.overwrite else self.outputs.status(case, record)
             if status is Status.CORRECTED:
                 self._show_correction(case, source, record.names[0])
             if status is not Status.TO_DO:
                 return None
-            notes = [*source.notes, *(f"{paths[0]} {note}" for note in unlike)]
-            return _Loaded(case, source, read_image(source), record, notes)
+            return _Loaded(case, source, read_image(source), record)
         except MpvError as error:
             return str(error)
 
@@ -176,14 +185,19 @@ class Batch:
     def _show_correction(self, case: str, source: Source, name: str) -> None:
         files = self.outputs.files(str(self.outputs.files().digest(name)))
         if not files.is_this_work(thumbnail_name(case)):
-            corrected = open_labels(files.path / name, self.orientation)
-            check_same_grid(corrected, source)
-            labels, classes = read_labels(corrected), self.segmenter.settings.data.classes
+            classes = self.segmenter.settings.data.classes
+            labels = read_labels(paired(open_labels(files.path / name, self.orientation), source), classes)
             labels = LabelMap(labels.lookup(classes)[labels.indices], np.array([0, *classes]), labels.grid)
             files.write(thumbnail_name(case), thumbnail(read_image(source), labels), durable=False)
         self.tally.corrected.append(case)
 
     def _check_orientation(self, source: Source) -> None:
+        unlike = [name for name, *_ in self.segmenter.manifest.seen.unlike_grid(source.grid.canonical)]
+        if source.oriented and has_identity_affine(source.grid) and "spacing" in unlike:
+            raise MpvError(
+                "has an identity affine, as if saved without its header, and the training scans' voxels are far from "
+                "1 mm. Copy the scan's own header; if its voxels really are 1 mm, give it an origin other than 0."
+            )
         if self.segmenter.manifest.seen.oriented and not source.oriented:
             raise MpvError(
                 "has no orientation in its header (neither qform nor sform), but the training scans had. "
@@ -220,7 +234,8 @@ class Batch:
         return Quality(
             agreement=prediction.agreement(seen.always_present),
             entropy=prediction.entropy,
-            flags=seen.flags(scan.image, volumes, names),
+            flags=prediction.flags,
+            islands_mm3=round(prediction.islands_mm3, 3),
             unit="pixels" if scan.source.is_picture_file else "volume_mm3",
             volumes={names[value]: round(volume, 3) for value, volume in volumes.items()},
         )
