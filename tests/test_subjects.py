@@ -152,6 +152,7 @@ def test_names_with_one_reading(names, expected):
         ("0001_k07 0002_k07 0003_k08 0004_k08", {"0011"}),
         ("siteA_patient1 siteB_patient1 siteA_patient2 siteB_patient3", {"0012"}),
         ("2019/k1 2019/k2 2020/k1 2020/k2", {"0011"}),
+        ("a_266 b_266 c_301 d_417", {"0012"}),
     ],
 )
 def test_two_readings_are_shown_with_options_that_give_them(names, readings):

@@ -123,7 +123,7 @@ def _fields(name: str, code_lengths: set[int]) -> list[Field]:
                     continue
                 label = fields[-1].value if fields and fields[-1].kind is Kind.WORD else ""
                 kind = Kind.SCAN if _SCAN_COUNTER.fullmatch(label) else Kind.NUMBER
-                if label == "scan" and len(run[0]) > 2 and all(item.kind is not Kind.NUMBER for item in fields):
+                if label in ("scan", "mr", "t") and len(run[0]) > 2 and all(item.width < 2 for item in fields):
                     kind = Kind.NUMBER  # scan042 is more often a person than a person's 42nd scan
                 if GROUP_WORD.fullmatch(label) and fields[-1].end == run.start():  # site1, but not siteA_001
                     kind = Kind.GROUP

@@ -94,29 +94,36 @@ def group_names(names: list[str]) -> Grouping:
 
 
 def _find_identifiers(names: list[_Name]) -> None:
-    following = defaultdict(set)
-    sharing: Counter[tuple[str, ...]] = Counter()
-    for name in names:
-        values = _values(name.fields)
-        for at, item in enumerate(name.fields):
-            if item.kind is not Kind.WORD:
-                following[values[:at]].add(item.value)
-                sharing[values[:at]] += 1
     long_ids = [item.value for name in names for item in [item for item in name.fields if item.is_long_id][:1]]
     long_ids_repeat = len(set(long_ids)) < 0.95 * len(long_ids)
+    # A number that never varies is part of the cohort's title, as in BraTS20_001.
+    values_at, uses = defaultdict(set), Counter[tuple[str, int]]()
     for name in names:
-        values = _values(name.fields)
-        places = [at for at, item in enumerate(name.fields) if item.kind is Kind.NUMBER]
-        # A number that never varies is part of the cohort's title, as in BraTS20_001.
-        fixed = [at for at in places if len(following[values[:at]]) == 1 and sharing[values[:at]] > 1]
-        universal = [at for at in fixed if sharing[values[:at]] == len(names) > 2]
+        for slot, item in _slots(name).values():
+            values_at[slot].add(item.value)
+            uses[slot] += 1
+    for name in names:
+        slots = _slots(name)
+        fixed = [at for at, (slot, _) in slots.items() if len(values_at[slot]) == 1 and uses[slot] > 1]
+        universal = [at for at in fixed if uses[slots[at][0]] == len(names) > 2]
         plain = [at for at in fixed if not (name.fields[at].is_long_id or name.fields[at].names_a_person)]
-        titles = universal + [at for at in plain if at != places[-1]]
-        name.at = _likeliest(name.fields, places, titles, long_ids_repeat)
+        titles = universal + [at for at in plain if at != max(slots)]
+        name.at = _likeliest(name.fields, list(slots), titles, long_ids_repeat)
     _number_by_scan([name for name in names if name.at is None], len(names))
     for name in names:
         if name.at is not None:
             name.prefix = _prefix(name)
+
+
+def _slots(name: _Name) -> dict[int, tuple[tuple[str, int], Field]]:
+    """By place, each free number, with what matches it to those of other names: its label, or else its rank."""
+    places = [at for at, item in enumerate(name.fields) if item.kind is Kind.NUMBER]
+    slots = {}
+    for rank, at in enumerate(places):
+        item = name.fields[at]
+        is_attached = item.label and name.fields[at - 1].end + item.width == item.end
+        slots[at] = ((item.label, -1) if is_attached else ("", rank)), item
+    return slots
 
 
 def _likeliest(fields: list[Field], places: list[int], titles: list[int], long_ids_repeat: bool) -> int | None:
@@ -206,8 +213,8 @@ class _Reader:
         heads = grouped(names, lambda name: (name.prefix, name.identifier.value))
         self._read_tails(heads)
         self._read_prefixes(names)
-        if len(heads) == len(names):
-            self._look_behind_running_numbers(names)
+        self._look_behind_running_numbers([head[0] for head in heads if len(head) == 1])
+        self._look_for_identifiers_in_tails(names)
         self._look_for_subjects_in_words(everyone)
 
     def _look_for_subjects_in_words(self, everyone: list[_Name]) -> None:
@@ -240,8 +247,10 @@ class _Reader:
                 continue
             if len(group[0].identifier.value) > LONG_ID_DIGITS or _is_one_person_by_name(group):
                 self.join(group)
-            elif any(counts[prefix] > 1 for prefix in prefixes) or all(
-                name.identifier.names_a_person for name in group
+            elif (  # but not anna_1 and bob_1, where the number identifies nobody
+                any(counts[prefix] > 1 for prefix in prefixes)
+                or all(map(_is_persons, group))
+                or (len(group[0].identifier.value) > 1 and len(group) <= min(FEW_SCANS, len(names) - 1))
             ):
                 unsure.append(group)
         if unsure:
@@ -254,10 +263,23 @@ class _Reader:
         names = [name for name in names if not _is_persons(name) and _about_the_subject(name.tail)]
         tails = grouped(names, lambda name: _values(_about_the_subject(name.tail)))
         repeated = [group for group in tails if len(group) > 1]
-        has_ids = any(item.width > 1 for group in repeated for item in _free_numbers(group[0]))
-        enough = len(repeated) >= (2 if has_ids else 3) and len(tails) >= max(map(len, tails))
+        has_ids = any(_is_identifier_like(item) for group in repeated for item in _free_numbers(group[0]))
+        fewest = 3 if not has_ids else 1 if all(name.identifier.is_long_id for name in names) else 2
+        enough = len(repeated) >= fewest and len(tails) > 1 and len(tails) + has_ids >= max(map(len, tails))
         if enough and 10 * sum(map(len, repeated)) > len(names):  # more than chance gives
             self.doubt(repeated)
+
+    def _look_for_identifiers_in_tails(self, names: list[_Name]) -> None:
+        """As in k042_a beside 4711_k042."""
+        holders = {(name.identifier.label, name.identifier.value, name.identifier.width): name for name in names}
+        pairs = [
+            (holder, name)
+            for name in names
+            for item in _free_numbers(name)
+            if item.label and item.width > 1 and (holder := holders.get((item.label, item.value, item.width)))
+            if holder.identifier.value != name.identifier.value
+        ]
+        self.doubt([group[0][0], *(name for _, name in group)] for group in grouped(pairs, lambda pair: pair[0]))
 
     def read_unnumbered(self, names: list[_Name]) -> None:
         owners = grouped(names, lambda name: _owner(name) or name.text)
@@ -279,6 +301,10 @@ class _Reader:
 
 def _is_persons(name: _Name) -> bool:
     return name.at is not None and name.identifier.names_a_person
+
+
+def _is_identifier_like(number: Field) -> bool:
+    return len(number.value) > 1 or (number.width > 1 and bool(number.label))
 
 
 def _is_one_subject(head: list[_Name], n_heads: int, largest: int) -> bool:
