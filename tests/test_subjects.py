@@ -69,6 +69,7 @@ def test_subject_tables_as_people_save_them(content, data):
     ("content", "message"),
     [
         (TABLE.replace("case_3,NA\n", ""), "no subject for case_3"),
+        (TABLE.replace("NA", "#N/A"), "no subject for case_3"),
         (TABLE + "case_2,8\n", "case_2 more than one subject"),
         (TABLE.replace("subject", "who"), "columns case, subject"),
     ],

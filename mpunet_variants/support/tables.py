@@ -18,6 +18,8 @@ FORMULA = re.compile(r"'*[=+\-@\t\r]")
 # A byte of a file name that is not UTF-8 is written as Python escapes it, so that the table itself stays UTF-8.
 RAW_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
 
+# What a failed look-up leaves in a cell. NA and Nan can be somebody's initials or name.
+_NO_VALUE = re.compile(r"#[A-Z/0]+[!?]|#?N/A|n/a|NaN|nan|NULL")
 _NUMBER = r"-?\d+(?:[.,]\d+)?"
 _UNIT = "month|year|week|day"
 _ENDING = "(?:id|identifier|name|path|file|filename|filepath|no|nr|num|number|code)?"
@@ -111,6 +113,8 @@ def read_users_table(path: Path, required: Sequence[str], optional: Sequence[str
     if titles := [column.title or "one without a name" for column in unused if column.title or any(column.cells)]:
         say(f"{path}: these columns are not used: {', '.join(titles)}.")
     cells = {key: _with_unit(used[0]) if key == "visit" else used[0].cells for key, used in found.items()}
+    if "subject" in cells:
+        cells["subject"] = tuple("" if _NO_VALUE.fullmatch(cell) else cell for cell in cells["subject"])
     return [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
 
 
