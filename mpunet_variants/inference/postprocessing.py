@@ -1,6 +1,5 @@
 """Remove islands: components of a predicted class that are unlike any in the training labels."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -76,9 +75,9 @@ def _islands(components: Components, indices: np.ndarray, rules: dict[int, Islan
     for index, rule in rules.items():
         expected[members[index][:1]] = True
         expected[[m for m in members[index][: rule.parts] if mm3[m] >= WORN_SHARE * rule.part_mm3]] = True
-    # More parts than usual show that the scan holds the anatomy twice, as with two knees.
-    counts = Counter(classes[large].tolist())
-    repeated = large & np.isin(classes, [index for index, rule in rules.items() if counts[index] > rule.parts])
+    twins = {index: [m for m in own if mm3[m] >= TWIN_SHARE * mm3[own[0]]] for index, own in members.items()}
+    # More full-sized parts than usual show that the scan holds the anatomy twice, as with two knees.
+    repeated = [m for index, own in twins.items() if large[own].sum() > rules[index].parts for m in own]
 
     islands = []
     for index, rule in rules.items():
@@ -86,13 +85,13 @@ def _islands(components: Components, indices: np.ndarray, rules: dict[int, Islan
             continue
         anatomy = components.runs[((large | expected) & (classes != index))[components.owners]]
         anatomy_mm = max(rule.anatomy_mm or 0, adjoining_mm)
-        parts, rest = [], []
+        hosts = [member for member in repeated if classes[member] != index]
+        parts, rest = list[int](), list[int]()
         for member in members[index]:
-            is_part = expected[member] or mm3[member] >= TWIN_SHARE * mm3[members[index][0]]
+            is_part = expected[member] or member in twins[index]
             if large[member] and not is_part:
-                is_part = not rule.anatomy_mm or components.is_near(member, anatomy, anatomy_mm)
+                is_part = bool(hosts) or not rule.anatomy_mm or components.is_near(member, anatomy, anatomy_mm)
             (parts if is_part else rest).append(member)
-        hosts = list(np.flatnonzero(repeated & (classes != index)))
         parts += _parts_of_other_anatomy(components, rule, parts, rest, hosts, anatomy_mm)
         gaps_mm = {}
         for member in rest:
@@ -116,11 +115,11 @@ def _parts_of_other_anatomy(
 ) -> list[int]:
     """What lies on a second knee, say, that has no part of this class: its cartilage may be worn to little."""
     candidates = [member for member in rest if components.mm3[member] >= WORN_SHARE * rule.part_mm3]
-    if not (candidates and hosts and rule.anatomy_mm):
+    if not (candidates and hosts):
         return []
     runs = components.runs_of(parts)
     bare = components.runs_of([host for host in hosts if not components.is_near(host, runs, anatomy_mm)])
-    return [member for member in candidates if components.is_near(member, bare, anatomy_mm)]
+    return [member for member in candidates if components.is_near(member, bare, max(anatomy_mm, rule.fragment_mm))]
 
 
 def _with_fragments(components: Components, parts: list[int], gaps_mm: dict[int, float]) -> set[int]:

@@ -60,7 +60,7 @@ def _shape(components: Components, indices: np.ndarray, index: int) -> Shape:
         components.distance_mm(fragment, components.runs_of(parts + fragments[:rank]))
         for rank, fragment in enumerate(fragments)
     ]
-    others = list(np.flatnonzero(components.classes != index))
+    others = np.flatnonzero(components.classes != index).tolist()
     middle = grid.to_world(grid.corners.mean(axis=0))
     origins = np.array([middle, components.centre_mm(others) if others else middle])
     borders = components.borders_mm2(members, indices)
