@@ -4,6 +4,7 @@ Each name is read as a prefix, an identifier and a tail. Names that differ only 
 identifier cannot be a site's. Where it can, or where one identifier comes under several prefixes, that is a `Doubt`.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
@@ -243,7 +244,7 @@ class _Reader:
         unsure = []
         for group in grouped(names, lambda name: (name.identifier.value, *OWN_NUMBERING.intersection(name.prefix))):
             prefixes = {name.prefix for name in group}
-            if len(prefixes) == 1:
+            if len(prefixes) == 1 or _are_unrelated(group):
                 continue
             if len(group[0].identifier.value) > LONG_ID_DIGITS or _is_one_person_by_name(group):
                 self.join(group)
@@ -301,6 +302,15 @@ class _Reader:
 
 def _is_persons(name: _Name) -> bool:
     return name.at is not None and name.identifier.names_a_person
+
+
+def _are_unrelated(names: list[_Name]) -> bool:
+    """Whether the names have only a single digit in common, as a.1 and knee1 have, and are not built alike."""
+    if any(name.identifier.width > 1 or _is_persons(name) for name in names):
+        return False
+    labels = {name.identifier.label for name in names}
+    builds = {re.sub(r"[^\W\d_]+", "a", name.text[: name.identifier.end]) for name in names}
+    return len(labels) == len(builds) == len(names)
 
 
 def _is_identifier_like(number: Field) -> bool:
