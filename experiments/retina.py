@@ -20,7 +20,8 @@ from scipy import ndimage
 import mpunet_variants as mpv
 from mpunet_variants.cohort.finding import child, scans_in
 from mpunet_variants.settings.config_file import parse_overrides
-from mpunet_variants.support.tables import write_table
+from mpunet_variants.support.provenance import OutputFolder
+from mpunet_variants.support.tables import table_bytes
 
 RED_INSIDE = 20
 DRIVE_ROWS = (9, 573)  # those that the paper's patches come from
@@ -75,7 +76,8 @@ def main():
 
     work = args.work.resolve()
     pairs, tests, references, masks = {"drive": drive, "chase": chase}[args.set](args.data.resolve(), work)
-    write_table(work / "training.csv", [{"case": i.stem, "image": str(i), "labels": str(t)} for i, t in pairs])
+    rows = [{"case": i.stem, "image": str(i), "labels": str(t)} for i, t in pairs]
+    OutputFolder(work).write("training.csv", table_bytes(rows))
     settings = {"patch_rows": DRIVE_ROWS} if (args.set, args.preset) == ("drive", "paper") else {}
     settings |= parse_overrides(args.settings)
     for model in args.models:
