@@ -101,7 +101,7 @@ def test_a_model_works_alone_without_keras_and_names_no_cases(trained, unseen, t
 
 def test_info(trained):
     text = run("info", trained / "model.mpv").stdout
-    for part in ("unet, fast preset", "5 ball, 300 class 300", "200 steps", "view 4", "average", "fusion"):
+    for part in ("unet, fast preset", "5 ball, 300 class 300", "300 steps", "view 4", "average", "fusion"):
         assert part in text
 
 
@@ -194,7 +194,7 @@ def with_manifest(**values):
         (lambda path: path.write_bytes((b := path.read_bytes())[:-1000] + b"\1\2\3" + b[-997:]), "damaged"),
         (with_member("network.onnx", lambda content: content[:500]), "damaged"),
         (with_manifest(fusions=[]), "damaged"),
-        (with_manifest(format=2, novelty=1), "newer format 2"),
+        (with_manifest(format=3, novelty=1), "newer format 3"),
     ],
 )
 def test_a_damaged_model_and_a_newer_one_are_told_apart(edit, message, trained, tmp_path):

@@ -72,7 +72,7 @@ def test_bad_overrides_are_refused_before_the_data_is_read(typed, message, tmp_p
     ("old", "new", "message"),
     [
         ("batch_size:", "batchsize:", "Did you mean 'training.batch_size'"),
-        ("format: 1", "format: 2", "newer format 2"),
+        ("format: 2", "format: 3", "newer format 3"),
         ("seed: 0", "seed: 0\nseed: 1", "duplicate"),
         ("seed: 0", "seed: 0\nSeed: 1", "twice"),
         ("seed: 0", "seed: [0", "not valid YAML at line"),

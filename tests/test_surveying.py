@@ -15,7 +15,8 @@ from mpunet_variants.cohort.survey import label_names, survey
 from mpunet_variants.errors import MpvError
 from mpunet_variants.settings.schema import Data, Reading
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.reading import header_problems, open_labels, open_scan, paired, read_labels
+from mpunet_variants.volumes.headers import header_problems
+from mpunet_variants.volumes.reading import open_labels, open_scan, paired, read_labels
 from mpunet_variants.volumes.volume import LabelMap
 from mpunet_variants.volumes.writing import nifti_bytes
 

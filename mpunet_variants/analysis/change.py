@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpunet_variants.analysis.measures import MID_SURFACE
-from mpunet_variants.cohort.subjects import rows_by_case, side_in, subject_spellings
+from mpunet_variants.cohort.name_fields import side_in
+from mpunet_variants.cohort.subjects import rows_by_case, subject_spellings
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.support.console import listed
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from mpunet_variants.errors import raise_all
 from mpunet_variants.support.files import relative
 from mpunet_variants.support.tables import ROLE_OF_WORD as ROLE_OF_WORD
-from mpunet_variants.support.tables import normal_text, read_table, read_users_table, role_in, write_table
+from mpunet_variants.support.tables import normal_text, read_table, read_users_table, role_in, table_bytes
 from mpunet_variants.volumes.reading import split_name
 
 TRAIN, VALIDATION, TEST = ROLES = ("train", "validation", "test")
@@ -102,11 +102,13 @@ def _name_from_files(image: Path, labels: tuple[Path, ...], table_folder: Path) 
     return "_".join(part for part in parts if part != ".." and not KIND_OF_CONTENT.fullmatch(part)) or labels_name
 
 
-def write_cases(path: Path, cases: Iterable[Case]) -> None:
+def cases_bytes(cases: Iterable[Case], folder: Path) -> bytes:
+    """The table of a project in `folder`."""
+
     def row(case: Case) -> dict[str, str]:
-        files = path_cell(case.image, path.parent), path_cell(case.labels, path.parent)
+        files = path_cell(case.image, folder), path_cell(case.labels, folder)
         cells = dict(zip(COLUMNS, (case.name, case.subject, case.role, *files), strict=True))
-        optional = {"mask": relative(case.mask, path.parent) if case.mask else "", "subject_from": case.subject_from}
+        optional = {"mask": relative(case.mask, folder) if case.mask else "", "subject_from": case.subject_from}
         return cells | {column: cell for column, cell in optional.items() if cell}
 
-    write_table(path, map(row, cases))
+    return table_bytes(map(row, cases))

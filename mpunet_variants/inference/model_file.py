@@ -1,9 +1,10 @@
 """`model.mpv`: a zip of a JSON manifest, ONNX graphs and plain arrays. Loading runs no code from it."""
 
+import hashlib
 import io
 import json
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,10 +20,10 @@ from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.inference.search import Scout
 from mpunet_variants.inference.seen import Seen
 from mpunet_variants.settings.schema import Section, Settings
-from mpunet_variants.support.files import PathLike, atomic
+from mpunet_variants.support.files import PathLike
 
 MODEL_FORMAT = 2
-MODEL_NAME = "model.mpv"
+MODEL_NAME, CHECKPOINT = "model.mpv", "checkpoint.npz"
 MANIFEST, NETWORK, WEIGHTS = "manifest.json", "network.onnx", "weights.npz"
 SCOUT, SCOUT_WEIGHTS = "scout.onnx", "scout_weights.npz"
 MAX_MODEL_BYTES = 2 * 2**30  # unpacked; the papers' largest network needs 0.9 GiB
@@ -72,6 +73,7 @@ class Manifest(Section):
     validation: Validation
     effort: Effort
     postprocessing: Postprocessing | None = None
+    first_digest: str | None = None  # the file's SHA-256 before its classes were renamed
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -89,16 +91,20 @@ def packed(weights: list[np.ndarray]) -> bytes:
     return arrays.getvalue()
 
 
-def write_model(path: Path, manifest: Manifest, networks: dict[str, bytes]) -> None:
-    members = {MANIFEST: manifest.model_dump_json(indent=1).encode(), **networks}
-    with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
+def model_bytes(manifest: Manifest, networks: dict[str, bytes]) -> bytes:
+    members, file = {MANIFEST: manifest.model_dump_json(indent=1).encode(), **networks}, io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content)
+    return file.getvalue()
 
 
 def model_paths(model: PathLike) -> list[Path]:
     """A model file or a project's; or those of the folds, in a cross-validation's folder."""
     path = Path(model)
+    if (path / CHECKPOINT).exists():
+        earlier = f", or name {path / MODEL_NAME} to use the earlier model" if (path / MODEL_NAME).exists() else ""
+        raise MpvError(f"The training in {path} is unfinished. Finish it with `mpv train {path}`{earlier}.")
     if not path.is_dir() or (path / MODEL_NAME).exists():
         return [path]
     runs = {fold.parent for pattern in ("fold_*", "*/fold_*", "cv/*/fold_*") for fold in path.glob(pattern)}
@@ -145,6 +151,19 @@ class ModelFile:
         with damage_reported(self.path), zipfile.ZipFile(self.path) as archive:
             return _member(archive, member)
 
+    def renamed(self, classes: dict[int, str]) -> bytes:
+        """The file with other names for its classes. It stays the same model to `models_digest`."""
+        settings = self.manifest.settings
+        settings = settings.model_copy(update={"data": settings.data.model_copy(update={"classes": classes})})
+        changes = {"settings": settings, "first_digest": self._digest(), "format": MODEL_FORMAT}
+        with damage_reported(self.path), zipfile.ZipFile(self.path) as archive:
+            networks = {name: _member(archive, name) for name in archive.namelist() if name != MANIFEST}
+        return model_bytes(self.manifest.model_copy(update=changes), networks)
+
+    def _digest(self) -> str:
+        with self.path.open("rb") as file:
+            return self.manifest.first_digest or hashlib.file_digest(file, "sha256").hexdigest()
+
     def verify(self) -> None:
         """Check every member against its checksum."""
         with damage_reported(self.path), zipfile.ZipFile(self.path) as archive:
@@ -157,6 +176,11 @@ class ModelFile:
         with damage_reported(self.path), np.load(io.BytesIO(self.read(member)), allow_pickle=False) as arrays:
             _check_size(self.path, sum(member.file_size for member in arrays.zip.infolist()), MAX_MODEL_BYTES)
             return list(arrays.values())
+
+
+def models_digest(files: Iterable[ModelFile]) -> str:
+    """What tells these models from others, wherever they lie and whatever their classes are called."""
+    return hashlib.sha256(b"".join(bytes.fromhex(file._digest()) for file in files)).hexdigest()[:32]
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:

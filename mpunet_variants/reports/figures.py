@@ -2,11 +2,8 @@
 
 import io
 import warnings
-from pathlib import Path
 
 from matplotlib.figure import Figure
-
-from mpunet_variants.support.files import write_bytes
 
 
 def as_text(text: str) -> str:
@@ -20,7 +17,3 @@ def figure_bytes(figure: Figure, kind: str = "png") -> bytes:
         warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
         figure.savefig(file, format=kind, dpi=110)
     return file.getvalue()
-
-
-def save_figure(path: Path, figure: Figure) -> None:
-    write_bytes(path, figure_bytes(figure, path.suffix[1:]))

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-PROJECT_FORMAT = 1
+PROJECT_FORMAT = 2
 MAX_CLASSES = 254  # besides the background: a class index is one byte, and 255 means ignored
 MAX_VIEWS = 100
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.support.console import listed, say
-from mpunet_variants.support.files import read_text, write_bytes
+from mpunet_variants.support.files import read_text
 
 SEPARATORS = ",;\t|"
 # A spreadsheet would run such a cell as a formula; an apostrophe in front keeps it text.
@@ -210,10 +210,6 @@ def _body(path: Path, header: list[str], lines: list[list[str]]) -> list[list[st
 def _unescaped(cell: str) -> str:
     cell = cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell
     return RAW_BYTE.sub(lambda match: chr(int(match[1], 16)), cell)
-
-
-def write_table(path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None) -> None:
-    write_bytes(path, table_bytes(rows, columns))
 
 
 def table_bytes(rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None) -> bytes:

@@ -12,8 +12,8 @@ from mpunet_variants.analysis.pooled import POOLED, Counts
 from mpunet_variants.analysis.results import Results, joined_limits
 from mpunet_variants.analysis.scores import TOLERANCE_MM
 from mpunet_variants.cohort.cases import Case
-from mpunet_variants.cohort.finding import by_name
-from mpunet_variants.cohort.label_folders import Surroundings, scans_at
+from mpunet_variants.cohort.finding import by_name, scans_at
+from mpunet_variants.cohort.label_folders import Surroundings
 from mpunet_variants.cohort.pairing import partners
 from mpunet_variants.cohort.subjects import with_subjects
 from mpunet_variants.errors import MpvError, raise_all
@@ -26,13 +26,8 @@ from mpunet_variants.support.files import PathLike
 from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.support.provenance import OutputFolder, purpose_of
 from mpunet_variants.support.tables import read_table
-from mpunet_variants.volumes.reading import (
-    header_problems,
-    is_picture_file,
-    open_labels,
-    read_labels,
-    split_name,
-)
+from mpunet_variants.volumes.headers import header_problems
+from mpunet_variants.volumes.reading import is_picture_file, open_labels, read_labels, split_name
 from mpunet_variants.volumes.volume import is_white
 from mpunet_variants.workflows.case_scoring import Opened, Scored, Scorer, unlisted_caveats
 from mpunet_variants.workflows.outputs import read_classes, read_quality

@@ -15,18 +15,18 @@ from mpunet_variants.cohort.cases import TEST, Case
 from mpunet_variants.cohort.splitting import without_tests
 from mpunet_variants.cohort.store import Store, Summary
 from mpunet_variants.errors import MpvError, raise_all
-from mpunet_variants.inference.model_file import MODEL_NAME, ModelFile
+from mpunet_variants.inference.model_file import CHECKPOINT, MODEL_NAME, ModelFile, models_digest
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.settings.words import budget_in_words
 from mpunet_variants.support.console import say
-from mpunet_variants.support.files import digest_files, digest_text, locked
+from mpunet_variants.support.files import digest_text, locked
 from mpunet_variants.support.provenance import RECORDS, OutputFolder
 from mpunet_variants.support.tables import read_table
 from mpunet_variants.training.checkpoint import load_checkpoint
 from mpunet_variants.workflows.case_scoring import Scorer
 from mpunet_variants.workflows.outputs import read_quality, remove_predictions, write_overview
 from mpunet_variants.workflows.prediction_batch import Request, file_name
-from mpunet_variants.workflows.training_job import CHECKPOINT, HISTORY, Job, discard_training
+from mpunet_variants.workflows.training_job import HISTORY, Job, discard_training
 
 RESULT, PREDICTIONS = "result.json", "predictions"
 RESULT_FORMAT = 2  # a fold with an earlier one is scored again
@@ -105,7 +105,7 @@ class Fold:
 
     def _inputs(self) -> str:
         tests = [(case.name, self.summaries[case.name].key) for case in self.tests]
-        return digest_text(digest_files([self.folder / MODEL_NAME]), tests)
+        return digest_text(models_digest([ModelFile.open(self.folder)]), tests)
 
     def finished(self) -> FoldResult | None:
         """The result, if nothing is left to do. Raises if what is there belongs to another study."""
@@ -114,6 +114,7 @@ class Fold:
             self._check_budget((state.minutes, state.steps))
         if not self._job().is_finished():
             return None
+        self._job().rename_classes()
         self._check_budget(ModelFile.open(self.folder).manifest.effort.budget)
         result = _read_result(self.folder)
         if not result or (result.format, result.inputs) != (RESULT_FORMAT, self._inputs()):

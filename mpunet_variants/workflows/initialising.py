@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mpunet_variants.cohort.cases import write_cases
+from mpunet_variants.cohort.cases import cases_bytes
 from mpunet_variants.cohort.layouts import find_dataset
 from mpunet_variants.cohort.splitting import with_roles, without_tests
 from mpunet_variants.errors import MpvError
@@ -79,7 +79,7 @@ def init_project(
             )
             files = OutputFolder(folder)
             files.write(PLAN, record.model_dump_json(indent=1).encode())
-            write_cases(folder / CASES, cases)
+            files.write(CASES, cases_bytes(cases, folder))
             files.write(CONFIG, settings_bytes(plan))
     except BaseException:
         if is_new and not (folder / CONFIG).exists():

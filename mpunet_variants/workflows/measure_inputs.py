@@ -8,7 +8,8 @@ from pathlib import Path
 from mpunet_variants.cohort.label_folders import Surroundings
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.support.console import listed, warn
-from mpunet_variants.volumes.reading import header_problems, open_labels
+from mpunet_variants.volumes.headers import header_problems
+from mpunet_variants.volumes.reading import open_labels
 from mpunet_variants.volumes.source import Source
 from mpunet_variants.workflows.outputs import read_classes, read_quality, read_recipes
 

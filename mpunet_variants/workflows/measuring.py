@@ -12,8 +12,8 @@ import pandas as pd
 from mpunet_variants.analysis.change import CHANGE_COLUMNS, changes, mixed_recipes, read_visits
 from mpunet_variants.analysis.measures import MID_SURFACE, NAME_COLUMNS, Roles, Row, measure_labels
 from mpunet_variants.analysis.plates import Plate
-from mpunet_variants.cohort.finding import by_name
-from mpunet_variants.cohort.label_folders import Surroundings, scans_at
+from mpunet_variants.cohort.finding import by_name, scans_at
+from mpunet_variants.cohort.label_folders import Surroundings
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.settings.config_file import validated
 from mpunet_variants.settings.schema import Reading, unnamed

@@ -9,6 +9,7 @@ import numpy as np
 
 from mpunet_variants.cohort.finding import CHANNEL_SUFFIX, by_name, scans_at, with_channels_grouped
 from mpunet_variants.errors import MpvError, raise_all
+from mpunet_variants.inference.model_file import models_digest
 from mpunet_variants.inference.prediction import Prediction
 from mpunet_variants.inference.segmenter import Segmenter
 from mpunet_variants.reports.overlays import thumbnail
@@ -18,16 +19,8 @@ from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import progress
 from mpunet_variants.support.files import digest_files, digest_text
 from mpunet_variants.support.machine import cores, threaded
-from mpunet_variants.volumes.headers import has_identity_affine
-from mpunet_variants.volumes.reading import (
-    blaming,
-    header_problems,
-    open_labels,
-    open_scan,
-    paired,
-    read_image,
-    read_labels,
-)
+from mpunet_variants.volumes.headers import has_identity_affine, header_problems
+from mpunet_variants.volumes.reading import blaming, open_labels, open_scan, paired, read_image, read_labels
 from mpunet_variants.volumes.source import Source
 from mpunet_variants.volumes.volume import Image, LabelMap
 from mpunet_variants.volumes.writing import fractions_bytes, labels_bytes, output_suffix
@@ -86,7 +79,7 @@ class Batch:
         stated = validated(Reading, {"orientation": request.orientation}, "--orientation").orientation
         self.orientation = stated or self.segmenter.settings.data.orientation
         count = min(len(member.fusion(request.views).weights) for member in members)
-        options = digest_files(m.file.path for m in members), count, request.dense
+        options = models_digest(member.file for member in members), count, request.dense
         # Format 1 counted a stated orientation among the options, even for scans that have their own.
         self.recipes = [digest_text(*options, o) for o in (self.segmenter.settings.data.orientation, self.orientation)]
 

@@ -9,21 +9,23 @@ from mpunet_variants.cohort.splitting import without_tests
 from mpunet_variants.cohort.survey import survey
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.model_file import (
+    CHECKPOINT,
     MODEL_NAME,
     SCOUT_WEIGHTS,
     WEIGHTS,
     ModelFile,
     Origin,
     model_paths,
+    models_digest,
 )
 from mpunet_variants.networks.registry import core_names, find_core
 from mpunet_variants.settings.schema import Network, Settings
 from mpunet_variants.support.console import say
-from mpunet_variants.support.files import PathLike, digest_files, locked
+from mpunet_variants.support.files import PathLike, locked
 from mpunet_variants.training.checkpoint import Arrays
 from mpunet_variants.workflows.info import say_validation
 from mpunet_variants.workflows.project import CASES, CONFIG, Project
-from mpunet_variants.workflows.training_job import CHECKPOINT, HISTORY, Job, discard_checkpoint
+from mpunet_variants.workflows.training_job import HISTORY, Job, discard_checkpoint
 
 
 def train(
@@ -59,6 +61,7 @@ def train(
         if restart:
             discard_checkpoint(folder)
         elif job.is_finished():
+            job.rename_classes()
             say(f"{folder / MODEL_NAME} is already trained, and was left as it is. To train again, add --restart.")
             say(f"Next: mpv predict {folder} SCANS -o PREDICTIONS")
             return folder / MODEL_NAME
@@ -76,7 +79,7 @@ def _starting_point(model: PathLike, settings: Settings) -> tuple[Origin, Arrays
         raise MpvError(f"{file.path} is a {theirs}, but the project's core is {ours}. Set network.core in {CONFIG}.")
     members = [WEIGHTS, SCOUT_WEIGHTS] if scout and settings.search.block_mm else [WEIGHTS]
     origin = Origin(
-        digest=digest_files([file.path]), settings=file.manifest.settings, scout=scout.settings if scout else None
+        digest=models_digest([file]), settings=file.manifest.settings, scout=scout.settings if scout else None
     )
     return origin, {member: file.weights(member) for member in members}
 

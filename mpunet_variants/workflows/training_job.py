@@ -7,12 +7,13 @@ from mpunet_variants.cohort.layouts import has_channel_files
 from mpunet_variants.cohort.store import Store, Summary
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.model_file import (
+    CHECKPOINT,
     MODEL_NAME,
     Effort,
     Manifest,
     ModelFile,
     Origin,
-    write_model,
+    model_bytes,
 )
 from mpunet_variants.inference.search import Scout
 from mpunet_variants.inference.seen import seen_in
@@ -32,7 +33,7 @@ from mpunet_variants.training.plan import scout_settings
 from mpunet_variants.volumes.reading import blaming
 from mpunet_variants.workflows.project import CASES, CONFIG
 
-CHECKPOINT, HISTORY, HISTORY_PLOT = "checkpoint.npz", "history.csv", "history.png"
+HISTORY, HISTORY_PLOT = "history.csv", "history.png"
 FINE_TUNING_RATE = 0.3  # of the planned one: a few scans at the full rate undo what many taught
 
 
@@ -82,6 +83,13 @@ class Job:
         manifest = ModelFile.open(self.folder).manifest
         self._check_unchanged(manifest.settings, manifest.effort, MODEL_NAME)
         return True
+
+    def rename_classes(self) -> None:
+        """Give the finished model the names that its classes have in the settings now."""
+        model, classes = ModelFile.open(self.folder), self.settings.data.classes
+        if model.manifest.settings.data.classes != classes:
+            OutputFolder(self.folder).write(MODEL_NAME, model.renamed(classes))
+            say(f"The classes of {model.path} are now called {listed(classes.values())}.")
 
     def _check_unchanged(self, used: Settings, run: State | Effort, name: str) -> None:
         if self._origin and self._origin != run.origin:
@@ -159,10 +167,7 @@ class Job:
                     data_digest=self.data_digest,
                 ),
             )
-            if (self.folder / MODEL_NAME).exists() and not files.wrote(MODEL_NAME):
-                files.set_aside(MODEL_NAME)
-            write_model(self.folder / MODEL_NAME, manifest, networks)
-            files.adopt(MODEL_NAME, filter(None, [files.digest(MODEL_NAME)]))
+            files.write(MODEL_NAME, model_bytes(manifest, networks))
             (self.folder / CHECKPOINT).unlink()
         if state.minutes and keeper.seconds > 60 * state.minutes + 1:
             warn(
