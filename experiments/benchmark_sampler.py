@@ -13,10 +13,11 @@ import elasticdeform
 import numpy as np
 from scipy import ndimage
 
+from mpunet_variants.formats.labels import read_labels
+from mpunet_variants.formats.reading import open_scan, read_image
 from mpunet_variants.planes.elastic import draw_displacement
 from mpunet_variants.planes.sampling import sample_classes, sample_image
 from mpunet_variants.planes.views import plane_to_voxel, view_axes
-from mpunet_variants.volumes.reading import open_scan, read_image, read_labels
 
 SIDE, SLICES = 384, 40
 

@@ -12,7 +12,8 @@ import numpy as np
 import surface_distance as peer
 
 from mpunet_variants.analysis.scores import score_case
-from mpunet_variants.volumes.reading import open_scan, read_labels
+from mpunet_variants.formats.labels import read_labels
+from mpunet_variants.formats.reading import open_scan
 
 
 def ours():

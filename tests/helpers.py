@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
+from mpunet_variants.formats.labels import read_labels
+from mpunet_variants.formats.reading import open_scan, read_image
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.reading import open_scan, read_image, read_labels
 
 TINY = {"width": 8, "max_width": 16, "levels": 2, "stem": 1, "context": 1, "crop": 16, "learning_rate": 0.02}
 TINY_FLAGS = [word for key, value in TINY.items() for word in ("--set", f"{key}={value}")]

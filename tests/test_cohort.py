@@ -12,7 +12,7 @@ import mpunet_variants as mpv
 from helpers import BALL, BAR, blob_scan, rewrite, run, save, write_blobs
 from mpunet_variants import MpvError
 from mpunet_variants.cohort.cases import read_cases
-from test_reading import ORDERS, write_dicom
+from test_reading import ORDERS
 
 
 def rename(data, old, new):
@@ -86,12 +86,6 @@ def test_a_csv_of_paths(data):
     mpv.init_project(data / "p", data / "list.csv")
     cases = read_cases(data / "p/cases.csv")
     assert [(case.subject, case.role) for case in cases[:3]] == [("s0", "validation")] * 2 + [("s1", "train")]
-
-
-def test_dicom_folders_are_cases(data):
-    (data / "images/case_0.nii.gz").unlink()
-    save(data / "labels/case_0.nii.gz", blob_scan(0)[1], write_dicom(data / "images/case_0"))
-    assert mpv.check(data).summaries["case_0"].values == [BALL, BAR]
 
 
 def test_every_problem_is_listed_at_once_and_no_project_is_left(data, tmp_path):

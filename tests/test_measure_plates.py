@@ -5,7 +5,6 @@ import tracemalloc
 import numpy as np
 import pytest
 from nibabel.affines import from_matvec
-from plate_phantoms import BONE, CARTILAGE, curved_plate
 from scipy.spatial.transform import Rotation
 
 from helpers import world_of
@@ -13,6 +12,7 @@ from mpunet_variants.analysis.measures import Roles, measure_labels
 from mpunet_variants.reports.thickness import mesh_bytes
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import LabelMap
+from plate_phantoms import BONE, CARTILAGE, curved_plate
 
 FEMUR, FEMORAL, TIBIA, TIBIAL = 1, 2, 3, 4
 TIBIAL_CAB = 2 * np.pi * (1 - np.cos(0.6)) * 20**2

@@ -2,11 +2,11 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
-from plate_phantoms import BONE, CARTILAGE, OAI_SPACING, curved_plate
 
 import mpunet_variants as mpv
 from helpers import run, save, world_of
 from mpunet_variants import MpvError, MpvWarning
+from plate_phantoms import BONE, CARTILAGE, OAI_SPACING, curved_plate
 from test_reading import ORDERS
 
 

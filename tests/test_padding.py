@@ -13,12 +13,12 @@ from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.store import Store
 from mpunet_variants.cohort.survey import survey
 from mpunet_variants.errors import MpvError
+from mpunet_variants.formats.writing import WHOLE
 from mpunet_variants.inference.segmenter import Segmenter
 from mpunet_variants.settings.schema import Reading
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.padding import unpadded
 from mpunet_variants.volumes.volume import Image, LabelMap
-from mpunet_variants.volumes.writing import WHOLE
 
 FORMAT_1 = Path(__file__).parent / "saved/format_1/finished/model.mpv"
 
@@ -71,8 +71,7 @@ def test_padding_changes_no_label_or_map(seed, trained):
         expected = np.full(larger.shape, outside)
         expected[box] = Grid(voxels.shape, affine).from_canonical(read(plain))
         np.testing.assert_array_equal(Grid(larger.shape, moved).from_canonical(read(found)), expected)
-    flags = (segmenter.manifest.seen.flags(image_of(*scan), {}, {}) for scan in [(voxels, affine), (larger, moved)])
-    assert next(flags) == next(flags)
+    assert (found.flags, found.notes) == (plain.flags, plain.notes)
 
 
 def test_maps_are_right_without_being_asked_for():

@@ -12,9 +12,10 @@ from scipy import stats
 import mpunet_variants as mpv
 from helpers import image_at, run
 from mpunet_variants import MpvError
+from mpunet_variants.formats.labels import read_labels
+from mpunet_variants.formats.reading import open_scan
 from mpunet_variants.planes import stacks
 from mpunet_variants.volumes.contrast import equalised, prepared, with_detail
-from mpunet_variants.volumes.reading import open_scan, read_labels
 
 pytestmark = pytest.mark.xdist_group("pictures")
 SMALL = {"width": 8, "max_width": 16, "levels": 2, "crop": 24, "learning_rate": 0.02}

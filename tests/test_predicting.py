@@ -136,14 +136,14 @@ def test_channels_empty_labels_and_an_ignore_label_are_trained_and_predicted(dat
     def two_channels(image):  # each shows one class
         return np.stack([np.maximum(image, 90), np.minimum(image, 110)], -1)
 
-    for path in data.glob("images/*"):
+    for path in write_blobs(data, range(10, 20)).glob("images/*"):
         rewrite(path, two_channels)
     for path in data.glob("labels/*"):  # were this taught as background, every structure would go missing
         rewrite(path, lambda labels: np.where(np.indices(labels.shape)[2] % 3 > 0, 9, labels).astype(np.uint16))
     image, labels, affine = blob_scan(7)
     save(data / "images/empty.nii", two_channels(np.where(labels, 100, image)), affine)
     save(data / "labels/empty.nii", labels * 0, affine)
-    mpv.init_project(tmp_path / "p", data, views=3, settings=TINY | {"ignore_label": 9})
+    mpv.init_project(tmp_path / "p", data, views=3, settings=TINY | {"ignore_label": 9, "levels": 3, "foreground": 0.5})
     mpv.train(tmp_path / "p", steps=300)
     assert min(mpv.info(tmp_path / "p").validation.fusion) > 0.85
     scan = nib.load(unseen / "images/case_50.nii.gz")

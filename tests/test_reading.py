@@ -1,9 +1,9 @@
 """Files as real tools write them give the same result as a clean one, or a message with the reason."""
 
 import gzip
-import locale
 import shutil
 from itertools import permutations, product
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -11,14 +11,17 @@ import pytest
 import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image as Pillow
 from scipy import stats
 
 from helpers import blob_scan, grids, image_at, labels_at, save, world_of
 from mpunet_variants import MpvError
+from mpunet_variants.formats.labels import read_labels
+from mpunet_variants.formats.reading import open_scan, split_name
+from mpunet_variants.formats.source import PICTURE_SUFFIXES, SUFFIXES
+from mpunet_variants.formats.writing import nifti_bytes
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.reading import open_scan, read_labels
 from mpunet_variants.volumes.volume import Image, LabelMap
-from mpunet_variants.volumes.writing import nifti_bytes
 
 VOXELS, LABELS, AFFINE = blob_scan(0)
 CLEAN = Image.from_array(VOXELS, Grid(VOXELS.shape, AFFINE))
@@ -108,6 +111,8 @@ WRITERS = {
     "pair.hdr": lambda path: nib.save(nib.Nifti1Pair(VOXELS, AFFINE), path),
     "pair.img": lambda path: nib.save(nib.Nifti1Pair(VOXELS, AFFINE), path),
     "pair.img.gz": lambda path: nib.save(nib.Nifti1Pair(VOXELS, AFFINE), path),
+    "pair.hdr.gz": lambda path: nib.save(nib.Nifti1Pair(VOXELS, AFFINE), path),
+    "a.mgh": lambda path: nib.save(nib.MGHImage(VOXELS, AFFINE), path),
     "UPPER.NII.GZ": renamed,
     "Mixed.Nii.gz": renamed,
     "slope.nii": with_slope,
@@ -185,53 +190,6 @@ def test_channels_as_an_axis_as_files_and_as_vectors_agree(tmp_path):
         assert_same(image_at(tmp_path / name), clean)
 
 
-def write_dicom(folder, *, skip=(), series="1.2.3.4"):
-    """An oblique, sheared series whose file names run against its slices."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lps = np.diag([-1, -1, 1, 1]) @ AFFINE
-    lps[:3, 2] += 0.2 * lps[:3, 1]
-    spacing = np.linalg.norm(lps[:3, :2], axis=0)
-    language = locale.setlocale(locale.LC_ALL)
-    writer = sitk.ImageFileWriter()
-    writer.KeepOriginalImageUIDOn()
-    writer.SetImageIO("GDCMImageIO")
-    for k in set(range(VOXELS.shape[2])) - set(skip):
-        image = sitk.GetImageFromArray(VOXELS[:, :, k].T)
-        image.SetSpacing(spacing.tolist())
-        vectors = {"0020|0032": (lps @ [0, 0, k, 1])[:3], "0020|0037": (lps[:3, :2] / spacing).T.ravel()}
-        tags = {tag: "\\".join(f"{x:.6f}" for x in vector) for tag, vector in vectors.items()}
-        for tag, value in (tags | {"0008|0060": "MR", "0020|000e": series, "0020|000d": "1.2.3"}).items():
-            image.SetMetaData(tag, value)
-        writer.SetFileName(folder / f"IM{series}{99 - k}")
-        writer.Execute(image)
-    locale.setlocale(locale.LC_ALL, language)  # the DICOM writer resets it
-    return np.diag([-1, -1, 1, 1]) @ lps
-
-
-def test_a_dicom_series_with_a_tilted_gantry(tmp_path):
-    affine = write_dicom(tmp_path)
-    assert_same(image_at(tmp_path), Image.from_array(VOXELS, Grid(VOXELS.shape, affine)))
-
-
-def test_dicom_with_a_missing_slice_or_two_series_is_refused(tmp_path):
-    write_dicom(tmp_path, skip=[7])
-    with pytest.raises(MpvError, match="some may be missing"):
-        open_scan(tmp_path)
-    write_dicom(tmp_path, series="1.2.3.5")
-    with pytest.raises(MpvError, match="2 DICOM series"):
-        open_scan(tmp_path)
-
-
-@pytest.mark.parametrize("damage", [lambda data: data[:-300], lambda data: data[:200], lambda data: b""])
-def test_a_damaged_last_dicom_slice_is_not_dropped_silently(damage, tmp_path):
-    write_dicom(tmp_path)
-    last = min(tmp_path.iterdir())
-    last = last.rename(last.with_name("last.dcm"))
-    last.write_bytes(damage(last.read_bytes()))
-    with pytest.raises(MpvError, match=r"truncated|damaged"):
-        image_at(tmp_path)
-
-
 def test_float_labels_are_rounded(tmp_path):
     noise = np.random.default_rng(0).uniform(-1e-3, 1e-3, LABELS.shape)
     rounded = labels_at(save(tmp_path / "float.nii", LABELS + noise, AFFINE))
@@ -306,7 +264,12 @@ REFUSED = {
     "half.nrrd": (cut(0.5), "truncated"),
     "half.mha": (cut(0.5), "truncated"),
     "bit.nii.gz": (flipped_bit, "damaged"),
-    "text.nii.gz": (lambda path: path.write_text("hello " * 200), "damaged"),
+    "text.nii.gz": (lambda path: path.write_text("hello " * 200), "not compressed with gzip"),
+    "text.nii": (lambda path: path.write_text("hello " * 200), "not a NIfTI file"),
+    "text.nrrd": (lambda path: path.write_text("hello " * 200), "cannot be read as its format"),
+    "lfs.nii.gz": (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "Git LFS"),
+    "nifti.nrrd": (lambda path: path.write_bytes(nib.Nifti1Image(VOXELS, AFFINE).to_bytes()), "is a NIfTI file"),
+    "bz.nrrd": (lambda path: path.write_text("NRRD0004\nencoding: bzip2\n\n"), "bzip2"),
     "huge.nii.gz": (claiming((2**40, 2**40, 2**40)), "above the limit"),
     "large.nii.gz": (claiming((1000, 1000, 1000)), "truncated"),
     "constant.nii": (lambda path: save(path, VOXELS * 0 + 7, AFFINE), "constant"),
@@ -326,6 +289,7 @@ def test_is_refused_with_its_name_and_the_reason(name, tmp_path):
     with pytest.raises(MpvError, match=reason) as error:
         image_at(tmp_path / name)
     assert str(error.value).startswith(str(tmp_path / name))
+    assert "truncated" not in str(error.value) or reason in ("truncated", "damaged")
 
 
 def test_files_from_real_tools_agree_with_nibabel(real_data):
@@ -360,3 +324,17 @@ def test_a_real_flat_nrrd_has_no_orientation(real_data, tmp_path):
     source = open_scan(shutil.copy(real_data / "headers/pynrrd/test2d_ascii.nrrd", tmp_path / "a.nrrd"))
     assert (source.grid.shape, source.oriented) == ((3, 9, 1), False)
     assert source.load().ravel(order="F").tolist() == list(range(1, 28))
+
+
+@pytest.mark.parametrize("suffix", PICTURE_SUFFIXES)
+def test_every_picture_format_opens(suffix, tmp_path):
+    pixels = np.add.outer(np.arange(40), np.arange(50)).astype(np.uint8)
+    Pillow.fromarray(pixels).save(tmp_path / f"a{suffix}")
+    np.testing.assert_allclose(open_scan(tmp_path / f"a{suffix}").load()[:, :, 0, 0].T, pixels, atol=2)
+
+
+def test_every_suffix_is_tested_and_in_the_manual():
+    elsewhere = {".dcm", ".seg.nrrd"}  # in test_dicom.py and test_segments.py
+    assert {split_name(name)[1] for name in WRITERS} | {*PICTURE_SUFFIXES} | elsewhere == set(SUFFIXES)
+    manual = "".join((Path(__file__).parents[1] / f"docs/{page}.md").read_text() for page in ("data", "pictures"))
+    assert [suffix for suffix in SUFFIXES if f"`{suffix}`" not in manual] == []

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import mpunet_variants as mpv
 from helpers import printed
 from mpunet_variants import MpvError
-from mpunet_variants.cohort.cases import Case, read_cases, write_cases
+from mpunet_variants.cohort.cases import Case, cases_bytes, read_cases
 from mpunet_variants.cohort.splitting import with_roles
 from mpunet_variants.cohort.subjects import rows_by_case, subject_spellings, with_subjects
 from mpunet_variants.support.tables import read_table
@@ -314,7 +314,7 @@ def test_a_subject_table_gives_roles_and_visits_and_spare_rows_are_named(tmp_pat
 def test_a_projects_own_table_is_read_as_written(tmp_path):
     path, scan = tmp_path / "cases.csv", (tmp_path / os.fsdecode(b"g\xe9nou.nii"),)
     cases = [Case("é", scan, scan, "007", "train", None, "the folders"), Case("b", scan, scan, "7", "test")]
-    write_cases(path, cases)
+    path.write_bytes(cases_bytes(cases, tmp_path))
     assert read_cases(path) == cases
     path.write_text("case,label,name,fold\na,1,femur,0\n")
     assert read_table(path, ["case"]) == [{"case": "a", "label": "1", "name": "femur", "fold": "0"}]

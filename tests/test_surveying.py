@@ -13,12 +13,13 @@ from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.store import Store
 from mpunet_variants.cohort.survey import label_names, survey
 from mpunet_variants.errors import MpvError
+from mpunet_variants.formats.headers import header_problems
+from mpunet_variants.formats.labels import on_grid_of, open_labels, read_labels
+from mpunet_variants.formats.reading import open_scan
+from mpunet_variants.formats.writing import nifti_bytes
 from mpunet_variants.settings.schema import Data, Reading
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.headers import header_problems
-from mpunet_variants.volumes.reading import open_labels, open_scan, paired, read_labels
 from mpunet_variants.volumes.volume import LabelMap
-from mpunet_variants.volumes.writing import nifti_bytes
 
 VOXELS, LABELS, AFFINE = blob_scan(0)
 
@@ -42,7 +43,9 @@ def test_a_unit_sform_yields_to_pixdim(tmp_path):
     assert "1.5x1.5x10 mm, is used" in source.notes[0]
     (tmp_path / "b.nii.gz").write_bytes(nifti_bytes(LABELS, source))
     assert open_labels(tmp_path / "b.nii.gz").grid.same_voxels(source.grid)
-    assert paired(open_labels(save(tmp_path / "c.nii", LABELS, sform)), source).grid.voxel_mm3 == pytest.approx(22.5)
+    assert on_grid_of(open_labels(save(tmp_path / "c.nii", LABELS, sform)), source).grid.voxel_mm3 == pytest.approx(
+        22.5
+    )
 
 
 def test_two_other_spacings_are_refused(tmp_path):
@@ -73,7 +76,7 @@ def test_headers_are_checked_together(spacings, message, tmp_path):
 def test_labels_with_an_identity_affine_are_told_how_to_copy_the_header(tmp_path):
     image = open_scan(save(tmp_path / "a.nii", VOXELS, AFFINE))
     with pytest.raises(MpvError, match=r"image\.affine, image\.header"):
-        paired(open_labels(save(tmp_path / "b.nii", LABELS, np.eye(4))), image)
+        on_grid_of(open_labels(save(tmp_path / "b.nii", LABELS, np.eye(4))), image)
 
 
 def test_a_name_that_belies_the_compression_is_told(tmp_path):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mpunet_variants.volumes.writing import WHOLE
+from mpunet_variants.formats.writing import WHOLE
 
 POOLED = ("accuracy", "sensitivity", "specificity", "f1", "auc", "pixels")
 CURVE = ("threshold", "false_positive_rate", "sensitivity", "precision")

@@ -9,8 +9,9 @@ import pandas as pd
 
 from mpunet_variants.analysis.pooled import CURVE, POOLED
 from mpunet_variants.analysis.scores import MEASURES
-from mpunet_variants.cohort.cases import located, path_cell
+from mpunet_variants.cohort.cases import Case, located, parse_relabel_cell, path_cell, relabel_cell
 from mpunet_variants.errors import MpvError
+from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import warn
 from mpunet_variants.support.provenance import OutputFolder
 from mpunet_variants.support.tables import read_table, table_bytes
@@ -19,7 +20,7 @@ CONDITIONS = ["limited_by", "voxels_left_out", "tolerance_mm"]  # under which a 
 SCORE_COLUMNS = ["model", "views", "fold", "case", "label", *MEASURES, "name", "subject", *CONDITIONS]
 FILE_COLUMNS = [
     *("model", "views", "case", "prediction", "labels", "image"),
-    *("orientation", "ignore_label", "subject_from"),
+    *("orientation", "ignore_label", "subject_from", "series", "echo", "relabel"),
 ]
 TRAINING_COLUMNS = ["model", "views", "fold", "minutes", "steps", "parameters"]
 CURVE_COLUMNS = ["model", "views", "fold", "step", "loss", "validation_dice"]
@@ -32,10 +33,11 @@ COLUMNS = {
     "roc": ["model", "views", "label", "name", *CURVE, "limited_by"],
     "caveats": ["caveat"],
 }
-OPTIONAL = {*CONDITIONS, "subject_from"}  # format 1 lacks them
+OPTIONAL = {*CONDITIONS, "subject_from", "series", "echo", "relabel"}  # format 1 lacks them
 NUMBERS = {"label", *MEASURES, *POOLED, *CURVE, "minutes", "steps", "parameters", "step", "loss", "validation_dice"}
 NUMBERS |= {"voxels_left_out", "tolerance_mm"}
 PATHS = ("prediction", "labels", "image")
+_READING = ("orientation", "ignore_label", "series", "echo")
 AND = " and "
 FROM_PROJECT = "the project's cases.csv"
 
@@ -47,6 +49,19 @@ def joined_limits(cells: Iterable[str]) -> str:
     'mask and ignore label 9'
     """
     return AND.join(sorted({limit for cell in cells if cell for limit in cell.split(AND)}, reverse=True))
+
+
+def file_row(case: Case, prediction: Path, reading: Reading) -> dict[str, Any]:
+    """A case's files, and how to read them again."""
+    options = {name: str(getattr(reading, name) or "") for name in _READING}
+    files = {"case": case.name, "prediction": (prediction,), "labels": case.labels, "image": case.image}
+    relabel = relabel_cell((reading.relabel | dict(case.relabel)).items())
+    return files | options | {"relabel": relabel, "subject_from": case.subject_from}
+
+
+def case_of_row(row: Mapping[str, Any]) -> tuple[Case, Reading]:
+    case = Case(row["case"], row["image"], row["labels"], relabel=parse_relabel_cell(row["relabel"], "files.csv"))
+    return case, Reading.model_validate({name: row[name] for name in _READING if row[name]})
 
 
 @dataclass

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import ndimage
 
 from mpunet_variants.analysis.surfaces import surface_distances
+from mpunet_variants.formats.labels import read_labels
+from mpunet_variants.formats.source import Source
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.reading import read_labels
-from mpunet_variants.volumes.source import Source
 from mpunet_variants.volumes.volume import LabelMap, is_white
 
 MEASURES = (

@@ -35,18 +35,29 @@ Where = Annotated[str | None, Option("--cluster", help="slurm, pbs, or a Dask sc
 Jobs = Annotated[int, Option(help="How many workers to ask SLURM or PBS for.")]
 JobOptions = Annotated[
     list[str] | None,
-    Option("--job", metavar="KEY=VALUE", help="cores, memory, walltime, queue, account, interface or directive."),
+    Option("--job", metavar="KEY=VALUE", help="cores, memory, walltime, queue, account, interface, directive or keys."),
 ]
 Orientation = Annotated[str | None, Option(help="Axis codes, such as RAS, of scans whose header has none.")]
+Series = Annotated[str | None, Option(help="Of several DICOM series: its number, or a part of its description.")]
+Echo = Annotated[int | None, Option(metavar="N", help="Use only this echo or channel, counted from 1.")]
+Relabel = Annotated[
+    list[str] | None, Option(metavar="OLD=NEW", help="Read a label value or name as another value; repeat it.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is in the folder.")]
 Report = Annotated[Path, Option("--output", "-o", help="The folder for the tables and the report.")]
-DATA_HELP = "A folder with images/ and labels/ (or mpunet's, or nnU-Net's layout), or a CSV of paths."
+DATA_HELP = "A folder of images and their labels, or a table of their paths."
 
 
 def _settings(assignments: list[str] | None) -> dict[str, Any]:
     from mpunet_variants.settings.config_file import parse_overrides
 
     return parse_overrides(assignments or ())
+
+
+def _relabel(assignments: list[str] | None) -> dict[str, int]:
+    from mpunet_variants.settings.config_file import parse_relabelling
+
+    return parse_relabelling(assignments or ())
 
 
 def _names(assignments: list[str] | None) -> dict[int, str]:
@@ -85,6 +96,9 @@ def check(
     subjects: Subjects = None,
     subject_pattern: SubjectPattern = None,
     independent_cases: Independent = False,
+    series: Series = None,
+    echo: Echo = None,
+    relabel: Relabel = None,
     overrides: Overrides = None,
     picture: Annotated[Path, Option("--output", "-o", help="A file or folder for the picture.")] = Path(
         "mpv-check.png"
@@ -96,6 +110,9 @@ def check(
         subjects=subjects,
         subject_pattern=subject_pattern,
         independent_cases=independent_cases,
+        series=series,
+        echo=echo,
+        relabel=_relabel(relabel),
         settings=_settings(overrides),
         picture=picture,
     )
@@ -111,6 +128,9 @@ def init_project(
     subjects: Subjects = None,
     subject_pattern: SubjectPattern = None,
     independent_cases: Independent = False,
+    series: Series = None,
+    echo: Echo = None,
+    relabel: Relabel = None,
     seed: Annotated[int, Option(help="Seeds the split and the training.")] = 0,
     overrides: Overrides = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Plan and split anew; test cases stay.")] = False,
@@ -126,6 +146,9 @@ def init_project(
         subject_pattern=subject_pattern,
         independent_cases=independent_cases,
         seed=seed,
+        series=series,
+        echo=echo,
+        relabel=_relabel(relabel),
         settings=_settings(overrides),
         overwrite=overwrite,
     )
@@ -153,6 +176,9 @@ def predict(
     probabilities: Annotated[bool, Option("--probabilities", help="Also write each class's probability.")] = False,
     uncertainty: Annotated[bool, Option("--uncertainty", help="Also write where the views disagree.")] = False,
     orientation: Orientation = None,
+    series: Series = None,
+    echo: Echo = None,
+    format: Annotated[str, Option(help="Of the label maps: nifti, slicer (.seg.nrrd) or dicom-seg.")] = "nifti",
     overwrite: Overwrite = False,
     where: Where = None,
     jobs: Jobs = 4,
@@ -169,6 +195,9 @@ def predict(
         probabilities=probabilities,
         uncertainty=uncertainty,
         orientation=orientation,
+        series=series,
+        echo=echo,
+        format=format,
         overwrite=overwrite,
         cluster=cluster,
     )
@@ -185,6 +214,7 @@ def evaluate(
     independent_cases: Independent = False,
     ignore_label: Annotated[int | None, Option(help="The references' value for unlabelled voxels.")] = None,
     orientation: Orientation = None,
+    relabel: Relabel = None,
     tolerance_mm: Annotated[float, Option(help="The tolerance of surface Dice.")] = 1.0,
     overwrite: Overwrite = False,
 ) -> None:
@@ -199,6 +229,7 @@ def evaluate(
         independent_cases=independent_cases,
         ignore_label=ignore_label,
         orientation=orientation,
+        relabel=_relabel(relabel),
         tolerance_mm=tolerance_mm,
         overwrite=overwrite,
     )
@@ -251,6 +282,7 @@ def measure(
     names: Annotated[
         list[str] | None, Option("--name", metavar="VALUE=NAME", help="What a label is; repeat it.")
     ] = None,
+    relabel: Relabel = None,
     orientation: Orientation = None,
     subjects: Annotated[
         Path | None, Option(metavar="TABLE", help="CSV with case, subject and visit: adds each subject's change.")
@@ -265,6 +297,7 @@ def measure(
         cartilage=cartilage or (),
         bone=bone or (),
         names=_names(names),
+        relabel=_relabel(relabel),
         orientation=orientation,
         subjects=subjects,
         maps=maps,

@@ -3,15 +3,18 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from mpunet_variants.errors import raise_all
+from mpunet_variants.formats.labels import open_labels
+from mpunet_variants.formats.reading import open_scan, split_name
+from mpunet_variants.formats.source import Source
+from mpunet_variants.settings.config_file import parse_relabelling
+from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.files import relative
-from mpunet_variants.support.tables import ROLE_OF_WORD as ROLE_OF_WORD
-from mpunet_variants.support.tables import normal_text, read_table, read_users_table, role_in, table_bytes
-from mpunet_variants.volumes.reading import split_name
+from mpunet_variants.support.tables import ROLE_OF_WORD, normal_text, read_table, read_users_table, role_in, table_bytes
 
 TRAIN, VALIDATION, TEST = ROLES = ("train", "validation", "test")
 CHANNEL_SEPARATOR = "|"
@@ -34,6 +37,14 @@ class Case:
     role: str = ""
     mask: Path | None = None  # of the field of view
     subject_from: str = ""  # the evidence for the subject, in words that a report can quote
+    relabel: tuple[tuple[str, int], ...] = ()  # for this case's labels alone, as where two sources are mixed
+
+    def open_image(self, reading: Reading) -> Source:
+        return open_scan(self.image, reading.orientation, series=reading.series, echo=reading.echo)
+
+    def open_labels(self, reading: Reading, classes: Mapping[int, str]) -> Source:
+        relabel = reading.relabel | dict(self.relabel)
+        return open_labels(self.labels, reading.orientation, case=self.name, classes=classes, relabel=relabel)
 
 
 def located(cell: str, folder: Path) -> tuple[Path, ...]:
@@ -51,7 +62,7 @@ def path_cell(files: Iterable[Path], folder: Path) -> str:
 def read_cases(path: Path, required: Iterable[str] = COLUMNS) -> list[Case]:
     """Read a project's table of cases or, if fewer columns are `required`, a user's. Paths start at its folder."""
     required = tuple(required)
-    optional = [column for column in (*COLUMNS, "mask", "subject_from") if column not in required]
+    optional = [column for column in (*COLUMNS, "mask", "subject_from", "relabel") if column not in required]
     rows = read_table(path, required) if required == COLUMNS else read_users_table(path, required, optional)
     cases, problems = [], []
     for row in rows:
@@ -70,11 +81,22 @@ def read_cases(path: Path, required: Iterable[str] = COLUMNS) -> list[Case]:
         if len(masks) > 1:
             problems.append(f"{path}: {name} has {len(masks)} masks, but a field of view is one file. Keep one.")
         origin = row.get("subject_from") or (f"the table {path.name}" if subject and required != COLUMNS else "")
-        cases.append(Case(name, image, labels, subject, role_in(word), masks[0] if masks else None, origin))
+        relabel = parse_relabel_cell(row.get("relabel", ""), f"{path}: the relabel of {name}")
+        cases.append(Case(name, image, labels, subject, role_in(word), masks[0] if masks else None, origin, relabel))
     counts = Counter(case.name for case in cases)
     problems += [f"{path} has {n} cases named {name}. Give each its own `case`." for name, n in counts.items() if n > 1]
     raise_all(problems or ([] if cases else [f"{path} lists no cases. Add a row for each scan."]))
     return cases
+
+
+def parse_relabel_cell(cell: str, source: str) -> tuple[tuple[str, int], ...]:
+    """Pairs such as `4=2 5=3`, with spaces, commas, semicolons or bars between them."""
+    pairs = re.findall(r"[^=\s,;|][^=]*=\d+(?=$|[\s,;|])|[^\s,;|].*", re.sub(r"\s*=\s*", "=", cell))
+    return tuple(parse_relabelling(pairs, source).items())
+
+
+def relabel_cell(relabel: Iterable[tuple[str, int]]) -> str:
+    return "|".join(f"{old}={new}" for old, new in relabel)
 
 
 def unknown_role(table: Path, name: str, word: str) -> str:
@@ -109,6 +131,7 @@ def cases_bytes(cases: Iterable[Case], folder: Path) -> bytes:
         files = path_cell(case.image, folder), path_cell(case.labels, folder)
         cells = dict(zip(COLUMNS, (case.name, case.subject, case.role, *files), strict=True))
         optional = {"mask": relative(case.mask, folder) if case.mask else "", "subject_from": case.subject_from}
+        optional["relabel"] = relabel_cell(case.relabel)
         return cells | {column: cell for column, cell in optional.items() if cell}
 
     return table_bytes(map(row, cases))

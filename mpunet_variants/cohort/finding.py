@@ -3,15 +3,18 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mpunet_variants.cohort.dicom_cases import dicom_scans, reason_to_skip, useful_name, without_patient_name
 from mpunet_variants.cohort.names import Found, bare_name, printable
+from mpunet_variants.errors import MpvError
+from mpunet_variants.formats.dicom_files import RTSTRUCT_CONVERTERS, Kind, dicom_kind
+from mpunet_variants.formats.reading import is_picture_file, open_scan, split_name
 from mpunet_variants.support.console import listed, say
 from mpunet_variants.support.files import read_text
 from mpunet_variants.support.provenance import RECORDS, OutputFolder
-from mpunet_variants.volumes.reading import is_picture_file, split_name
 
 CHANNEL_SUFFIX = re.compile(r"(.+)_(00\d\d)")
 FILE_LIST = "list_of_files.txt"  # mpunet's folders may list their scans instead of holding them
@@ -34,32 +37,18 @@ def child(folder: Path, *names: str) -> Path | None:
     return next((found[name.lower()] for name in names if name.lower() in found), None)
 
 
-def is_dicom_series(folder: Path) -> bool:
-    files = [path for path in entries(folder) if path.is_file() and path.name.upper() != "DICOMDIR"]
-    files = [path for path in files if not is_picture_file(path)]
-    if any(split_name(path.name)[1] not in ("", ".dcm") for path in files):
-        return False
-    return any(_is_dicom(path) for path in files)
-
-
-def _is_dicom(path: Path) -> bool:
-    if split_name(path.name)[1] == ".dcm":
-        return True
-    with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
-
-
 @dataclass
 class Search:
     """The scans below a folder, and what was left out, by the reason."""
 
     root: Path
+    series: str | None = None
     scans: list[Found] = field(default_factory=list)
     left_out: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
 
     @classmethod
-    def of(cls, root: Path) -> "Search":
-        search = cls(root)
+    def of(cls, root: Path, series: str | None = None) -> "Search":
+        search = cls(root, series)
         search.scans = list(search._below(root, ()))
         if not all(is_picture_file(scan.path) for scan in search.scans):
             search.leave_out([scan for scan in search.scans if is_picture_file(scan.path)], "pictures beside volumes")
@@ -83,24 +72,58 @@ class Search:
         headers = {name for name, suffix in (split_name(path.name) for path in paths) if suffix.startswith(".hdr")}
         holds_predictions = _holds_predictions(folder)
         own = set() if holds_predictions else set(OutputFolder(folder).names())
+        kinds: dict[Path, Kind] = {}
+        found = []
         for path in paths:
             stem, suffix = split_name(path.name)
             if path.is_dir():
                 if not holds_predictions:  # its subfolders hold maps, pictures and earlier corrections
                     yield from self._in_subfolder(path, folders)
+            elif path.name in own or (not suffix and NO_SCAN.fullmatch(path.name)):
+                continue
+            elif suffix in ("", ".dcm") and path.is_file() and (kind := dicom_kind(path)):
+                kinds[path] = kind
             elif not suffix:
-                self.left_out["files in no known format"] += [] if NO_SCAN.fullmatch(path.name) else [path]
-            elif path.name not in own and not (suffix.startswith(".img") and stem in headers):
-                yield Found(path, folders, printable(stem), is_segmentation=suffix == ".seg.nrrd")
+                self.left_out["files in no known format"].append(path)
+            elif not (suffix.startswith(".img") and stem in headers):
+                found.append(Found(path, folders, printable(stem), is_segmentation=suffix == ".seg.nrrd"))
+        series = list(self._dicom(folder, folders, kinds))
+        copies = [scan for scan in found if any(_is_copy(scan, of.path, self.series) for of in series)]
+        self.left_out["converted copies of the DICOM series beside them"] += [scan.path for scan in copies]
+        yield from series + [scan for scan in found if scan not in copies]
+
+    def _dicom(self, folder: Path, folders: tuple[str, ...], kinds: dict[Path, Kind]) -> Iterator[Found]:
+        images = [file for file, kind in kinds.items() if kind in (Kind.SLICE, Kind.VOLUME)]
+        for scan in dicom_scans(folder, kinds):
+            if reason := reason_to_skip(scan, images, self.series):
+                self.left_out[reason].append(scan)
+            elif scan == folder:
+                yield Found(folder, folders[:-1], printable(Path(os.path.abspath(folder)).name))
+            else:
+                yield Found(scan, folders, printable(split_name(scan.name)[0]))
+        for file, kind in kinds.items():
+            if kind is Kind.SEGMENTATION:
+                yield Found(file, folders, printable(split_name(file.name)[0]), is_segmentation=True)
+            elif kind is Kind.RTSTRUCT:
+                self.left_out[f"RTSTRUCT contours (convert them to masks, {RTSTRUCT_CONVERTERS})"].append(file)
+            elif kind is Kind.OTHER:
+                self.left_out["DICOM objects without an image"].append(file)
 
     def _in_subfolder(self, folder: Path, folders: tuple[str, ...]) -> Iterator[Found]:
         is_project = (folder / "config.yaml").exists() and (folder / "cases.csv").exists()
         if is_project or _holds_predictions(folder) or (folder / ".lock").exists():
             self.left_out["mpv's own work"].append(folder)
-        elif is_dicom_series(folder):
-            yield Found(folder, folders, printable(folder.name))
         elif not any(above.resolve() == folder.resolve() for above in folder.absolute().parents):  # a loop of links
             yield from self._below(folder, (*folders, printable(folder.name)))
+
+
+def _is_copy(scan: Found, dicom: Path, series: str | None) -> bool:
+    if scan.evidence.kind != "image" or is_picture_file(scan.path):
+        return False
+    try:
+        return open_scan(scan.path).grid.same_voxels(open_scan(dicom, series=series).grid)
+    except MpvError:  # reported when the scan is read
+        return False
 
 
 def _holds_predictions(folder: Path) -> bool:
@@ -112,41 +135,58 @@ def scans_in(folder: Path) -> list[tuple[str, Path]]:
     return [(scan.name, scan.path) for scan in Search.of(folder).scans]
 
 
-def scans_at(paths: list[Path], problems: list[str], *, images: bool = False) -> list[tuple[str, Path]]:
-    """The case name and path of each label map, or of each image, that is named or lies in a named folder."""
+def scans_at(paths: list[Path], problems: list[str]) -> list[tuple[str, Path]]:
+    """The case name and path of each label map that is named, or that lies in a named folder."""
+    return _found_at(paths, problems, None, images_among_labels, "images")
+
+
+def images_at(paths: list[Path], problems: list[str], series: str | None) -> list[tuple[str, Path]]:
+    """Likewise of each image."""
+
+    def labels(scans: list[Found]) -> list[Found]:
+        return [scan for scan in scans if scan.evidence.kind != "image"]
+
+    found = _found_at(paths, problems, series, labels, "labels or masks (name such a file itself to predict it)")
+    return [(without_patient_name(useful_name(name, path), path), path) for name, path in found]
+
+
+def _found_at(
+    paths: list[Path], problems: list[str], series: str | None, unwanted: Callable[[list[Found]], list[Found]], why: str
+) -> list[tuple[str, Path]]:
     found: list[tuple[str, Path]] = []
-    for path in paths:
+    for path in (path.parent if path.name.upper() == "DICOMDIR" else path for path in paths):
         if not path.exists():
             problems.append(f"{path} does not exist. Check the path.")
-        elif not path.is_dir() or is_dicom_series(path):
-            found.append((printable(split_name(Path(os.path.abspath(path)).name)[0]), path))
+        elif not path.is_dir():
+            found.append((printable(split_name(path.name)[0]), path))
         else:
-            search = Search.of(path)
-            if images:
-                labels = [scan for scan in search.scans if scan.evidence.kind != "image"]
-                search.leave_out(labels, "labels or masks by their names (name such a file itself to predict it)")
-            else:
-                search.leave_out(_images_among_labels(search.scans), "images")
+            search = Search.of(path, series)
+            search.leave_out([scan for scan in unwanted(search.scans) if scan.path != path], why)
             search.report()
             found += [(scan.name, scan.path) for scan in search.scans]
             if not search.scans:
-                problems.append(f"{path} holds no scans in a known format. Give the folder that they are in.")
+                only = (
+                    "; ".join(reason for reason, left in search.left_out.items() if left)
+                    or "no scans in a known format"
+                )
+                problems.append(f"{path} has nothing to use: it holds {only}. Give the folder that the scans are in.")
     # A file named twice, or by both halves of a .hdr/.img pair, is one scan.
     once: dict[tuple[Path, str], tuple[str, Path]] = {}
     for name, path in found:
-        once.setdefault(
-            (path.parent.resolve(), re.sub(r"\.img(\.gz)?$", r".hdr\1", path.name, flags=re.I)), (name, path)
-        )
+        file = re.sub(r"\.img(\.gz)?$", r".hdr\1", path.name, flags=re.IGNORECASE)
+        once.setdefault((path.parent.resolve(), file), (name, path))
     return list(once.values())
 
 
-def _images_among_labels(scans: list[Found]) -> list[Found]:
+def images_among_labels(scans: list[Found]) -> list[Found]:
     """Label maps may have any name, so a file is an image only by its folder, or where another file labels it."""
     labelled = {bare_name(scan.name) for scan in scans if scan.evidence.kind != "image"}
+    labelled |= {name[: cut.start()] for name in labelled for cut in re.finditer(r"_(?=\D)", name)}  # k0, of k0_femur
     return [
         scan
         for scan in scans
-        if scan.evidence.kind == "image" and (not scan.evidence.doubt or bare_name(scan.name) in labelled)
+        if scan.evidence.kind == "image"
+        and (scan.is_in_images or scan.path.is_dir() or bare_name(scan.name) in labelled)
     ]
 
 

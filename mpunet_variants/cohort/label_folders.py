@@ -1,15 +1,24 @@
 """A folder of label maps, and what the data folder around it says of them."""
 
 import os
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from functools import cached_property
 from pathlib import Path
 
-from mpunet_variants.cohort.finding import by_name, child, scans_at, scans_in, with_channels_grouped
+from mpunet_variants.cohort.dicom_cases import without_patient_name
+from mpunet_variants.cohort.finding import (
+    Search,
+    by_name,
+    child,
+    images_among_labels,
+    scans_in,
+    with_channels_grouped,
+)
 from mpunet_variants.cohort.layouts import SUBJECT_TABLES, Dataset, describe_from_json
-from mpunet_variants.cohort.pairing import partners
+from mpunet_variants.cohort.pairing import BY_STRUCTURE, matches, partners
+from mpunet_variants.formats.reading import is_picture_file
 from mpunet_variants.support.console import say
-from mpunet_variants.volumes.reading import is_picture_file
-
-__all__ = ["Surroundings", "scans_at"]
 
 
 class Surroundings:
@@ -35,8 +44,35 @@ class Surroundings:
         say(f"{folder} is not used. If it holds fields of view that should limit the scores, name it with --masks.")
         return None
 
+    @cached_property
+    def _images(self) -> dict[str, Path]:
+        """Those in the images/ beside the labels, or in the same folders as they are."""
+        beside = self._in_dataset and child(self._labels.parent, "images" + self._labels.name[len("labels") :])
+        if beside:
+            return by_name(scans_in(beside), [])
+        scans = Search.of(self._labels).scans if self._labels.is_dir() else []
+        return by_name(((scan.name, scan.path) for scan in images_among_labels(scans)), [])
+
+    @property
+    def image_names(self) -> list[str]:
+        return list(with_channels_grouped(self._images))
+
     def images(self, cases: dict[str, Path]) -> dict[str, tuple[str, tuple[Path, ...]]]:
         """The name and files of each case's image."""
-        folder = self._in_dataset and child(self._labels.parent, "images" + self._labels.name[len("labels") :])
-        images = with_channels_grouped(by_name(scans_in(folder), []), whole=cases) if folder else {}
-        return {case: (name, images[name]) for name, case in partners(images, cases, []).items()}
+        images = with_channels_grouped(self._images, whole=cases)
+        found = partners(images, cases, []).items()
+        return {case: (without_patient_name(name, images[name][0]), images[name]) for name, case in found}
+
+
+def with_masks_grouped(files: Mapping[str, Path], owners: Collection[str]) -> dict[str, tuple[Path, ...]]:
+    """Gather the masks of single structures under the name of their owner: an image, or a prediction."""
+    owner_of = {
+        partner: owner
+        for owner, match in matches(sorted(owners), files, []).items()
+        if match.reason == BY_STRUCTURE
+        for partner in match.partners
+    }
+    grouped: dict[str, tuple[Path, ...]] = defaultdict(tuple)
+    for name, path in files.items():
+        grouped[owner_of.get(name, name)] += (path,)
+    return dict(grouped)

@@ -11,10 +11,10 @@ from mpunet_variants.cohort.finding import Search, by_name, child, with_channels
 from mpunet_variants.cohort.names import Found, bare_name, printable
 from mpunet_variants.cohort.pairing import matches, partners
 from mpunet_variants.errors import MpvError
+from mpunet_variants.formats.reading import is_picture_file, split_name
 from mpunet_variants.support.console import listed, say
-from mpunet_variants.volumes.reading import is_picture_file, split_name
 
-SUBJECT_TABLES = ("subjects.csv", "subjects.tsv")
+SUBJECT_TABLES = ("subjects.csv", "subjects.tsv", "subjects.xlsx")
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Dataset(Description):
             self.search.report()
 
 
-def find_dataset(data: Path) -> Dataset:
+def find_dataset(data: Path, series: str | None = None) -> Dataset:
     """Find the cases of a data folder, or of a CSV of paths."""
     if data.is_file():
         return Dataset(cases=read_cases(data, ("image", "labels")))
@@ -49,7 +49,7 @@ def find_dataset(data: Path) -> Dataset:
     if dataset.listed_cases:
         dataset.cases = dataset.listed_cases
         return dataset
-    dataset.search = search = Search.of(data)
+    dataset.search = search = Search.of(data, series)
     images, labels, masks = _by_kind(search)
     if not (images and labels):
         raise MpvError(_nothing_to_pair(search, images, labels))

@@ -337,4 +337,4 @@ def _is_one_person_by_name(names: list[_Name]) -> bool:
     labels = {name.identifier.label for name in names}
     others = {word for name in names for word in name.prefix} - labels
     are_plain_words = all(word.isalpha() and len(word) > 1 and not names_a_group(word) for word in others)
-    return len(labels) == 1 and bool(PERSON_WORD.fullmatch(*labels)) and are_plain_words
+    return len(labels) == 1 and bool(PERSON_WORD.fullmatch(min(labels))) and are_plain_words

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from mpunet_variants.cohort.names import bare_name
 
+BY_STRUCTURE = "one mask for each structure, under the image's name"
+
 
 @dataclass(frozen=True)
 class Match:
@@ -46,7 +48,12 @@ def matches(names: Collection[str], files: Mapping[str, Path], problems: list[st
     owners = _grouped(names, bare_name)
     for key, offered in _grouped(free, lambda offer: _owner(bare_name(offer), owners)).items():
         if key and len(owners[key]) == 1 and owners[key][0] not in found:
-            found[owners[key][0]] = Match(tuple(offered), "one mask for each structure, under the image's name")
+            found[owners[key][0]] = Match(tuple(offered), BY_STRUCTURE)
+    labels = _grouped([offer for offer in free if not _owner(bare_name(offer), owners)], bare_name)
+    unpaired = [name for name in names if name not in found]
+    for key, [name, *rivals] in _grouped(unpaired, lambda name: _owner(bare_name(name), labels)).items():
+        if key and not rivals and len(labels[key]) == 1:
+            found[name] = Match((labels[key][0],), "the start of the image's name")
     return found
 
 

@@ -10,9 +10,9 @@ from nibabel.affines import from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from mpunet_variants.formats.writing import nifti_bytes
 from mpunet_variants.support.provenance import OutputFolder
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.writing import nifti_bytes
 
 CLASSES = {1: "femoral cartilage", 2: "tibial cartilage", 3: "femur", 4: "tibia"}
 BRIGHTNESS = np.array([0.5, 1.0, 0.95, 0.15, 0.2], np.float32)  # soft tissue, then the classes

@@ -12,10 +12,10 @@ from mpunet_variants.cohort.name_fields import side_in as side_in
 from mpunet_variants.cohort.name_structure import Doubt, Groups, group_names, grouped
 from mpunet_variants.cohort.subject_folders import group_by_folder
 from mpunet_variants.errors import MpvError, raise_all
+from mpunet_variants.formats.dicom_tags import patient_digest
+from mpunet_variants.formats.reading import split_name
 from mpunet_variants.support.console import listed, say
 from mpunet_variants.support.tables import identifier_key, normal_text, read_users_table, role_in
-from mpunet_variants.volumes.dicom_patient import patient_digest
-from mpunet_variants.volumes.reading import split_name
 
 DICOM, FOLDERS, NAMES = "DICOM's patient IDs", "the folders", "the case names"
 INDEPENDENT = "--independent-cases (each case is its own subject)"

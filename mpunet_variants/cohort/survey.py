@@ -11,15 +11,16 @@ from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.splitting import leaks
 from mpunet_variants.cohort.store import Scan, Store, Summary, summarise
 from mpunet_variants.errors import MpvError, raise_all
+from mpunet_variants.formats.headers import header_problems, warn_of_notes
+from mpunet_variants.formats.label_names import relabelled_classes, renumbering, shared_classes
+from mpunet_variants.formats.labels import on_grid_of, open_labels, read_labels
+from mpunet_variants.formats.reading import blaming, read_image
+from mpunet_variants.formats.source import Source
 from mpunet_variants.settings.schema import MAX_CLASSES, Data, Reading
 from mpunet_variants.support.console import listed, progress, warn
 from mpunet_variants.support.files import digest_files, digest_text
 from mpunet_variants.support.machine import cores, threaded
-from mpunet_variants.volumes.headers import header_problems
-from mpunet_variants.volumes.label_names import classes_for, renumbering
 from mpunet_variants.volumes.padding import unpadded
-from mpunet_variants.volumes.reading import blaming, open_labels, open_scan, paired, read_image, read_labels
-from mpunet_variants.volumes.source import Source
 from mpunet_variants.volumes.volume import is_white
 
 MOST_UNSTATED_CHANNELS = 4  # a longer fourth axis is more likely time
@@ -38,11 +39,11 @@ class Pair:
     classes: Mapping[int, str] = field(default_factory=dict)  # the values for labels that carry names
 
     @classmethod
-    def open(cls, case: Case, orientation: str | None, classes: Mapping[int, str] | None = None) -> "Pair":
+    def open(cls, case: Case, reading: Reading, classes: Mapping[int, str]) -> "Pair":
         openers = [
-            lambda: open_scan(case.image, orientation),
-            lambda: open_labels(case.labels, orientation, case=case.name, classes=classes),
-            *([lambda: open_labels(case.mask or (), orientation)] if case.mask else []),
+            lambda: case.open_image(reading),
+            lambda: case.open_labels(reading, classes),
+            *([lambda: open_labels(case.mask or (), reading.orientation)] if case.mask else []),
         ]
         sources, problems = [], []
         for opener in openers:
@@ -55,14 +56,15 @@ class Pair:
         if problems:
             raise MpvError("\n- ".join(problems))
         image, labels, *mask = sources
-        return cls(case, image, paired(labels, image), paired(mask[0], image) if mask else None, classes or {})
+        return cls(case, image, on_grid_of(labels, image), on_grid_of(mask[0], image) if mask else None, classes)
 
     def key(self, orientation: str | None) -> str:
         """What names this case in the store, and so in a checkpoint."""
         with blaming(self.case.labels[0]):
             files = tuple(digest_files(source.files) for source in (self.image, self.labels, self.mask) if source)
             names = self.labels.label_names
-            return digest_text(files, orientation, *([renumbering(names, self.classes)] if names else []))
+            further = [renumbering(names, self.classes) if names else None, self.labels.relabelled, self.image.echo]
+            return digest_text(files, orientation, *(further if any(further) else ()))
 
     def read(self, key: str = "") -> tuple[Summary, Scan]:
         labels = read_labels(self.labels, self.classes)  # first, since a swap shows there
@@ -89,19 +91,18 @@ def survey(
 ) -> dict[str, Summary]:
     """Return each case's summary, keeping the scans in `store`. Any problem raises, together with the others."""
     pairs, problems = [], list(known_problems)
-    classes = reading.classes if isinstance(reading, Data) else {}
+    classes = reading.classes if isinstance(reading, Data) else relabelled_classes(reading.relabel)
     for case in cases:
         try:
-            pairs.append(Pair.open(case, reading.orientation, classes))
+            pairs.append(Pair.open(case, reading, classes))
         except MpvError as error:
             problems += str(error).split("\n- ")
-    for note in (note for pair in pairs for note in (*pair.image.notes, *pair.labels.notes)):
-        warn(note)
+    warn_of_notes(source for pair in pairs for source in (pair.image, pair.labels))
     problems += header_problems([pair.image for pair in pairs])
     if 0 < len(flat := [pair.case.image[0] for pair in pairs if pair.image.grid.is_picture]) < len(pairs):
         problems.append(f"{listed(flat, 50)}: a single plane, while other scans are volumes. Keep one kind.")
     pairs = _with_right_channels(pairs, reading.channels, problems)
-    pairs = _matched_by_name(pairs, reading.orientation, classes, problems)
+    pairs = _matched_by_name(pairs, reading, classes, problems)
 
     def examine(pair: Pair) -> Summary | tuple[Summary, Scan] | MpvError:
         try:
@@ -145,7 +146,7 @@ def label_names(summaries: Mapping[str, Summary]) -> dict[int, str]:
 
 
 def _matched_by_name(
-    pairs: list[Pair], orientation: str | None, classes: Mapping[int, str], problems: list[str]
+    pairs: list[Pair], reading: Reading, classes: Mapping[int, str], problems: list[str]
 ) -> list[Pair]:
     """Give labels that carry names the same values in every case: those of `classes`, where it has any."""
     colours = {item for pair in pairs for item in pair.labels.label_colours.items()}
@@ -156,10 +157,10 @@ def _matched_by_name(
         return pairs
     try:
         with blaming(named[0].labels.path.parent):
-            classes = classes_for((name for pair in named for name in pair.labels.label_names.values()), classes)
+            classes = shared_classes([pair.labels.label_names for pair in named], classes)
         # Only now does a case's lone mask show as one.
         pairs = [
-            replace(pair, classes=classes) if pair.labels.label_names else Pair.open(pair.case, orientation, classes)
+            replace(pair, classes=classes) if pair.labels.label_names else Pair.open(pair.case, reading, classes)
             for pair in pairs
         ]
     except MpvError as error:
@@ -184,8 +185,8 @@ def _two_whites(read: list[tuple[Pair, Summary]], ignore: int | None, classes: M
         return []
     return [
         f"The label 255 is in {listed(whites, 50)}, and the label 1 in {listed(ones)}, but no file has both. If they "
-        "are one class, save them with one value. If 255 marks unlabelled voxels, use --set ignore_label=255; "
-        "if they are two classes, save 255 as 2."
+        "are one class, add --relabel 255=1. If 255 marks unlabelled voxels, use --set ignore_label=255; "
+        "if they are two classes, add --relabel 255=2."
     ]
 
 
@@ -217,14 +218,16 @@ def _with_one_white(summaries: dict[str, Summary], ignore: int | None) -> dict[s
 
 def _with_right_channels(pairs: list[Pair], stated: int | None, problems: list[str]) -> list[Pair]:
     plausible = Counter(
-        pair.image.channels for pair in pairs if pair.image.channels <= MOST_UNSTATED_CHANNELS * len(pair.case.image)
+        pair.image.channels
+        for pair in pairs
+        if pair.image.echo_times_ms or pair.image.channels <= MOST_UNSTATED_CHANNELS * len(pair.case.image)
     )
     expected = stated or (plausible.most_common(1)[0][0] if plausible else 1)
     for pair in pairs:
         if (found := pair.image.channels) != expected:
             problems.append(
-                f"{pair.case.image[0]} has {found} channels or time points, but {expected} were expected. Save one "
-                f"volume of a time series; if every scan has {found} channels, say so with --set channels={found}."
+                f"{pair.case.image[0]} has {found} channels, echoes or time points, but {expected} were expected. "
+                f"Pick one with --echo; if every scan has {found} channels, say so with --set channels={found}."
             )
     return [pair for pair in pairs if pair.image.channels == expected]
 

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from mpunet_variants.formats.writing import WHOLE, fractions
 from mpunet_variants.inference.opinions import Opinions
 from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.planes.region import Region
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import LabelMap
-from mpunet_variants.volumes.writing import WHOLE, fractions
 
 
 @dataclass

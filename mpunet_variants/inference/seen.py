@@ -4,11 +4,11 @@ import numpy as np
 
 from mpunet_variants.cohort.store import Summary
 from mpunet_variants.errors import MpvError
+from mpunet_variants.formats.headers import SPACING_FACTOR
+from mpunet_variants.formats.source import spacing_text
 from mpunet_variants.settings.schema import Section
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.headers import SPACING_FACTOR
 from mpunet_variants.volumes.padding import Unpadded, unpadded, without_borders, without_fill
-from mpunet_variants.volumes.source import spacing_text
 from mpunet_variants.volumes.volume import Image
 
 FAR_FACTOR = 1.5  # a spacing, extent or volume this many times beyond the training scans' is unlike them

@@ -77,8 +77,8 @@ class Segmenter:
         planes, seen, grid = self.settings.planes, self.manifest.seen, grid.canonical
         if channels != self.settings.data.channels:
             raise MpvError(
-                f"has {channels} channels or time points, but the model expects {self.settings.data.channels}. "
-                "Give one volume with the channels that it was trained on."
+                f"has {channels} channels, echoes or time points, but the model expects "
+                f"{self.settings.data.channels}. Give the channels that it was trained on, or pick one with --echo."
             )
         if grid.is_picture != planes.pictures:
             kinds = ("a 2D picture", "volumes") if grid.is_picture else ("a volume", "2D pictures")

@@ -2,22 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from mpunet_variants.analysis.results import Results
+from mpunet_variants.analysis.results import Results, case_of_row
 from mpunet_variants.analysis.scores import read_as_scored
 from mpunet_variants.analysis.statistics import RUN, subject_dice
 from mpunet_variants.errors import MpvError
+from mpunet_variants.formats.labels import on_grid_of, open_labels, widened
+from mpunet_variants.formats.reading import read_image
 from mpunet_variants.reports.colours import class_colours
 from mpunet_variants.reports.figures import as_text
 from mpunet_variants.reports.overlays import busiest_slices, overlay, shown_planes
 from mpunet_variants.reports.slices import add_class_legend, show_plane
 from mpunet_variants.support.console import warn
-from mpunet_variants.volumes.reading import open_labels, open_scan, read_image
 from mpunet_variants.volumes.volume import Image, LabelMap
 
 FIGURE_NAMES = ("boxes", "median_case", "errors", "roc", "curves")
@@ -106,17 +108,16 @@ def _median_case(results: Results) -> Iterator[Plate]:
     first: Any = next((row for row in shown.values() if row["image"]), rows.iloc[0])
 
     classes = dict(results.scores[["label", "name"]].drop_duplicates("label").to_numpy().tolist())
-    ignore = int(first["ignore_label"]) if first["ignore_label"] else None
-
-    def labels_at(row: Any, column: str) -> LabelMap:
-        source = open_labels(row[column], row["orientation"] or None, case=row["case"], classes=classes)
-        return read_as_scored(source, classes, ignore)
-
-    truth = labels_at(first, "labels")
-    image = read_image(open_scan(first["image"], first["orientation"] or None)) if first["image"] else None
-    guesses = {run_title(row["model"], row["views"]): labels_at(row, "prediction") for row in shown.values()}
-    if not all(other.grid.same_voxels(truth.grid) for other in [*guesses.values(), image or truth]):
-        raise MpvError(f"the files of {first['case']} are on different grids.")
+    case, reading = case_of_row(first)
+    ignore = reading.ignore_label
+    scan = case.open_image(reading) if case.image else None
+    predictions = {
+        run_title(r["model"], r["views"]): open_labels(r["prediction"], reading.orientation) for r in shown.values()
+    }
+    reference = case.open_labels(reading, classes)
+    reference = on_grid_of(reference, scan) if scan else reduce(widened, predictions.values(), reference)
+    truth, image = read_as_scored(reference, classes, ignore), read_image(scan) if scan else None
+    guesses = {title: read_as_scored(on_grid_of(s, reference), classes, ignore) for title, s in predictions.items()}
     yield Plate(
         "median_case",
         f"The median case, {first['case']}",

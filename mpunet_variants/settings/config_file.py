@@ -48,9 +48,23 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise MpvError(f"--set takes KEY=VALUE, such as --set batch_size=4, not '{assignment}'.")
-        is_text = full_key(key).startswith(_CLASS_NAME) or full_key(key) == "network.core"
+        is_text = full_key(key).startswith(_CLASS_NAME) or full_key(key) in ("network.core", "data.series")
         overrides[key] = value.strip() if is_text else _parse_yaml(value, f"--set {assignment}")
     return overrides
+
+
+def parse_relabelling(assignments: Iterable[str], source: str = "--relabel") -> dict[str, int]:
+    """Read `OLD=NEW` pairs, where OLD is a label's value or name.
+
+    >>> parse_relabelling(["7=1", "medial meniscus = 0"])
+    {'7': 1, 'medial meniscus': 0}
+    """
+    table: dict[str, int] = {}
+    for assignment in assignments:
+        old, _, new = (part.strip() for part in assignment.rpartition("="))
+        if not (old and new.isdecimal()) or table.setdefault(old, int(new)) != int(new):
+            raise MpvError(f"{source} takes OLD=NEW, such as 7=1, once for each label; not '{assignment}'.")
+    return table
 
 
 def overridden(values: dict[str, Any], overrides: Mapping[str, Any], source: str = "--set") -> Settings:
@@ -128,14 +142,18 @@ def _commented(section: BaseModel, indent: str) -> Iterable[str]:
             yield from ("", f"{name}:", *_commented(value, "  "))
             continue
         yield f"{indent}# {field.description}"
-        if isinstance(value, dict):
+        if isinstance(value, dict) and value:
             yield f"{indent}{name}:"
-            yield from (f"{indent}  {key}: {json.dumps(item, ensure_ascii=False)}" for key, item in value.items())
+            yield from (f"{indent}  {_as_json(key)}: {_as_json(item)}" for key, item in value.items())
         elif isinstance(value, list):
             yield f"{indent}{name}:"
             yield from (f"{indent}  - {json.dumps(item)}" for item in value)
         else:
-            yield f"{indent}{name}: {json.dumps(value, ensure_ascii=False)}"
+            yield f"{indent}{name}: {_as_json(value)}"
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _parse_yaml(text: str, source: str) -> Any:

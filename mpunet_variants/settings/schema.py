@@ -31,6 +31,13 @@ class Reading(Section):
     orientation: str | None = Field(
         None, description="Where the axes of scans with no orientation in their header point, such as RAS or PIL."
     )
+    series: str | None = Field(
+        None, description="Of several DICOM series, the one with this number, or with this text in its description."
+    )
+    echo: int | None = Field(None, ge=1, description="Keep only this echo or channel of each image, counted from 1.")
+    relabel: dict[str, Annotated[int, Field(ge=0, lt=2**31)]] = Field(
+        {}, description="New values for the files' label values or names, such as {7: 1, 8: 0}; two may merge."
+    )
 
     @field_validator("orientation")
     @classmethod

@@ -4,7 +4,8 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -182,17 +183,39 @@ def _column_name(cell: str) -> str:
 def _header_and_lines(
     path: Path, required: Sequence[str], is_header: Callable[[list[str]], bool]
 ) -> tuple[list[str], list[list[str]]]:
-    text = read_text(path)
-    for separator in SEPARATORS:
-        try:
-            lines = list(csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True))
-        except csv.Error as error:
-            raise MpvError(f"{path} is not a valid table: {error}. Save it again as CSV.") from error
+    for lines in _sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _readings(path):
         for start, line in enumerate(lines):
             if len(line) >= len(required) and is_header(line):
                 header = [cell.strip() for cell in line]
                 return header, _body(path, header, lines[start + 1 :])
-    raise MpvError(f"{path} has no header row with the columns {', '.join(required)}. Add one; save it as CSV.")
+    raise MpvError(
+        f"{path} has no header row with the columns {', '.join(required)}. Add one; save it as CSV or .xlsx."
+    )
+
+
+def _readings(path: Path) -> Iterator[list[list[str]]]:
+    """A text file's lines, by each separator in turn."""
+    text = read_text(path)
+    for separator in SEPARATORS:
+        try:
+            yield list(csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True))
+        except csv.Error as error:
+            raise MpvError(f"{path} is not a valid table: {error}. Save it again as CSV or .xlsx.") from error
+
+
+def _sheets(path: Path) -> Iterator[list[list[str]]]:
+    """The lines of each sheet of a workbook, with the values that its formulas last had."""
+    import openpyxl  # Deferred: it is slow to load.
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it does not know
+            sheets = openpyxl.load_workbook(path, data_only=True).worksheets
+    except Exception as error:  # zipfile, the XML parser and openpyxl each have their own
+        raise MpvError(f"{path} cannot be read as a workbook ({error}). Save it again as .xlsx or CSV.") from error
+    for sheet in sheets:
+        if len(sheets) > 1:
+            say(f"{path}: of the sheets {listed(each.title for each in sheets)}, looking in {sheet.title}.")
+        yield [["" if value is None else str(value).removesuffix(" 00:00:00") for value in row] for row in sheet.values]
 
 
 def _body(path: Path, header: list[str], lines: list[list[str]]) -> list[list[str]]:

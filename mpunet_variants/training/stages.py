@@ -57,7 +57,7 @@ class Stages:
     training: list[Summary]
     validation: list[Summary]
     keeper: Keeper
-    after_epoch: Callable[[Progress], None]
+    after_epoch: Callable[[Progress], object]
 
     def __post_init__(self) -> None:
         if self.settings.planes.pictures:

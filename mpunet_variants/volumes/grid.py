@@ -10,6 +10,7 @@ from nibabel import affines, orientations
 # Rounding in headers shifts a grid by far less than this many voxels. It also turns it by up to about a
 # milliradian, which adds up across a large scan, but must leave every voxel nearest to its twin.
 SHIFT_VOXELS, DRIFT_PER_VOXEL, MOST_VOXELS = 0.05, 1e-3, 0.45
+LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])  # and back
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,13 @@ class Grid:
     def corners(self) -> np.ndarray:
         """The (8, 3) indices of the corner voxels."""
         return np.array(list(product(*((0, n - 1) for n in self.shape))), float)
+
+    def without_shear(self) -> np.ndarray:
+        """The affine as ITK reads tilted slices: their planes and spacing are kept, and they are stacked upright."""
+        axes, upper = np.linalg.qr(self.voxel_to_world[:3, :3])
+        return np.asarray(
+            affines.from_matvec(axes * np.sign(np.diag(upper)) * self.spacing, self.voxel_to_world[:3, 3])
+        )
 
     def to_world(self, indices: np.ndarray) -> np.ndarray:
         return np.asarray(indices @ self.voxel_to_world[:3, :3].T + self.voxel_to_world[:3, 3])

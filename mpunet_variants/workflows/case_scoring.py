@@ -13,12 +13,13 @@ from mpunet_variants.analysis.results import joined_limits
 from mpunet_variants.analysis.scores import TOLERANCE_MM, read_as_scored, score_case, with_undefined
 from mpunet_variants.cohort.cases import Case
 from mpunet_variants.errors import MpvError
+from mpunet_variants.formats.labels import on_grid_of, open_labels, read_labels, widened
+from mpunet_variants.formats.reading import blaming, open_scan, split_name
+from mpunet_variants.formats.source import Source
+from mpunet_variants.formats.writing import fractions, output_suffix
 from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import listed
-from mpunet_variants.volumes.reading import blaming, open_labels, open_scan, paired, read_labels, split_name
-from mpunet_variants.volumes.source import Source
 from mpunet_variants.volumes.volume import IGNORED, LabelMap
-from mpunet_variants.volumes.writing import fractions, output_suffix
 from mpunet_variants.workflows.outputs import probability_names
 
 
@@ -66,9 +67,10 @@ class Scorer:
 
     def open(self, case: Case, prediction: Path) -> Opened:
         orientation = self.reading.orientation
-        reference = open_labels(case.labels, orientation, case=case.name, classes=self.classes)
-        predicted = paired(open_labels(prediction, orientation), reference)
-        mask = paired(open_labels(case.mask, orientation), reference) if case.mask else None
+        reference, predicted = case.open_labels(self.reading, self.classes), open_labels(prediction, orientation)
+        reference = widened(reference, predicted)
+        predicted = on_grid_of(predicted, reference)
+        mask = on_grid_of(open_labels(case.mask, orientation), reference) if case.mask else None
         return Opened(case, prediction, reference, predicted, mask)
 
     def score(self, files: Opened) -> Scored:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpunet_variants.cohort.cases import Case
+from mpunet_variants.cohort.dicom_cases import without_patient_names
 from mpunet_variants.cohort.layouts import Dataset, find_dataset
 from mpunet_variants.cohort.store import Store, Summary
 from mpunet_variants.cohort.subjects import with_subjects
@@ -58,6 +59,9 @@ def check(
     subjects: PathLike | None = None,
     subject_pattern: str | None = None,
     independent_cases: bool = False,
+    series: str | None = None,
+    echo: int | None = None,
+    relabel: Mapping[int | str, int] | None = None,
     settings: Mapping[str, Any] | None = None,
     picture: PathLike | None = None,
 ) -> Cohort:
@@ -67,10 +71,17 @@ def check(
     """
     target = _picture_path(Path(picture)) if picture else None
     who = SubjectOptions(subjects, subject_pattern, independent_cases)
-    cohort = checked_cohort(find_dataset(Path(data)), who, settings or {}, None)
+    overrides = with_options(settings, series=series, echo=echo, relabel=relabel)
+    cohort = checked_cohort(find_dataset(Path(data), overrides.get("data.series")), who, overrides, None)
     describe(cohort, cohort.classes(cohort.cases), target, None)
     say(f"No problems found. Next: mpv init-project PROJECT --data {data}")
     return cohort
+
+
+def with_options(settings: Mapping[str, Any] | None, **options: Any) -> dict[str, Any]:
+    """Overrides by their full keys, with the options that stand for settings."""
+    given = {**(settings or {}), **{name: value for name, value in options.items() if value not in (None, {})}}
+    return {full_key(key): value for key, value in given.items()}
 
 
 def _picture_path(path: Path) -> Path:
@@ -84,7 +95,9 @@ def _picture_path(path: Path) -> Path:
 def checked_cohort(dataset: Dataset, who: SubjectOptions, overrides: Mapping[str, Any], store: Store | None) -> Cohort:
     given = {full_key(key).removeprefix("data."): value for key, value in overrides.items()}
     values = {"ignore_label": dataset.ignore_label, "channels": dataset.channels} | given
-    reading = validated(Reading, {name: values.get(name) for name in Reading.model_fields}, "--set")
+    reading = validated(Reading, {name: values[name] for name in Reading.model_fields if name in values}, "--set")
+    if reading.echo and "channels" not in given:
+        reading = reading.model_copy(update={"channels": 1})
     dataset.report()
     table = Path(who.table) if who.table else None if who else dataset.subjects_table
     cases = dataset.cases
@@ -92,12 +105,20 @@ def checked_cohort(dataset: Dataset, who: SubjectOptions, overrides: Mapping[str
         cases = with_subjects(cases, table, who.pattern, independent=who.independent)
     except MpvError as error:
         dataset.problems.append(str(error))
+    cases = without_patient_names(cases)
     summaries = survey(cases, reading, store, dataset.problems)
     names = {int(key.removeprefix("classes.")): str(name) for key, name in given.items() if key.startswith("classes.")}
+    named = label_names(summaries)
     if dataset.declared_values and "classes" not in given:
-        _check_declared(cases, summaries, {*dataset.declared_values, *names, reading.ignore_label})
-    reading = reading.model_copy(update={"channels": len(summaries[cases[0].name].scaling)})
-    return Cohort(cases, summaries, reading, label_names(summaries) | dataset.class_names | names)
+        _check_declared(
+            cases,
+            summaries,
+            {*dataset.declared_values, *names, *named, *reading.relabel.values(), reading.ignore_label},
+        )
+    # With the files' names for their labels kept here, the classes' own names are free to change.
+    relabel = {name: value for value, name in named.items()} | reading.relabel
+    reading = reading.model_copy(update={"channels": len(summaries[cases[0].name].scaling), "relabel": relabel})
+    return Cohort(cases, summaries, reading, dataset.class_names | named | names)
 
 
 def _check_declared(cases: list[Case], summaries: dict[str, Summary], declared: set[int | None]) -> None:
@@ -118,6 +139,8 @@ def describe(cohort: Cohort, classes: dict[int, str], picture: Path | None, stor
     scans = list(cohort.summaries.values())
     subjects = {case.subject for case in cohort.cases}
     say(f"{len(scans)} cases of {len(subjects)} subjects; channels: {cohort.reading.channels}.")
+    if len(times := cohort.cases[0].open_image(cohort.reading).echo_times_ms) > 1:
+        say(f"The channels are echoes, at {listed((f'{time:g}' for time in times), 64)} ms in {cohort.cases[0].name}.")
     say_table(
         "Grids, along the axes nearest to right, anterior and superior:",
         ["", "lowest", "median", "highest"],
@@ -142,7 +165,7 @@ def describe(cohort: Cohort, classes: dict[int, str], picture: Path | None, stor
         loaded = (
             store.scan(cohort.summaries[case.name])
             if store
-            else Pair.open(case, cohort.reading.orientation, label_names(cohort.summaries)).read()[1]
+            else Pair.open(case, cohort.reading, label_names(cohort.summaries)).read()[1]
             for case in shown
         )
         figure = overlays([case.name for case in shown], ((scan.image, scan.labels) for scan in loaded), classes)

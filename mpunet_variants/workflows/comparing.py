@@ -8,14 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mpunet_variants.analysis.results import COLUMNS, Results, joined_limits
+from mpunet_variants.analysis.results import COLUMNS, Results, case_of_row, joined_limits
 from mpunet_variants.analysis.scores import TOLERANCE_MM
 from mpunet_variants.analysis.statistics import RUN
-from mpunet_variants.cohort.cases import Case
 from mpunet_variants.errors import MpvError
 from mpunet_variants.reports.study import report_names, say_conditions, write_report
 from mpunet_variants.reports.tables import main_table
-from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import say, warn
 from mpunet_variants.support.files import PathLike, as_paths
 from mpunet_variants.support.provenance import OutputFolder, purpose_of
@@ -80,10 +78,10 @@ def _recover_conditions(results: Results) -> None:
     rows = results.files.iloc[:: max(1, len(results.files) // RESCORED_CASES)].to_dict("records")
     again = []
     for row in rows:
-        reading = Reading(ignore_label=row["ignore_label"] or None, orientation=row["orientation"] or None)
+        case, reading = case_of_row(row)
         scorer = Scorer(classes, reading)
         try:
-            scored = scorer.score(scorer.open(Case(row["case"], (), row["labels"]), row["prediction"][0]))
+            scored = scorer.score(scorer.open(case, row["prediction"][0]))
         except MpvError:
             continue  # the caveat below says so, if no case is left
         again += [{key: row[key] for key in (*RUN, "case")} | each for each in scored.rows(classes)]

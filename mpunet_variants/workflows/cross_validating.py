@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from mpunet_variants.analysis.results import COLUMNS, FROM_PROJECT, Results
+from mpunet_variants.analysis.results import COLUMNS, FROM_PROJECT, Results, file_row
 from mpunet_variants.analysis.statistics import subject_dice
 from mpunet_variants.cohort.cases import TRAIN, Case
 from mpunet_variants.cohort.splitting import folds_of, without_tests
@@ -176,16 +176,11 @@ def _collected(name: str, tasks: dict[Key, Fold], done: dict[Key, FoldResult], c
                 run | row | {"name": data.classes[row["label"]], "subject": subject_of[row["case"]]}
                 for row in result.scores
             ]
-            reading = {"orientation": data.orientation or "", "ignore_label": str(data.ignore_label or "")}
-            rows["files"] += [
-                run
-                | reading
-                | {"case": c.name, "prediction": (task.prediction(c),), "labels": c.labels, "image": c.image}
-                | {"subject_from": c.subject_from or FROM_PROJECT}
-                for c in task.tests
-            ]
+            rows["files"] += [run | file_row(case, task.prediction(case), data) for case in task.tests]
             rows["trainings"].append(run | result.training)
             rows["curves"] += [run | row for row in result.curve]
+    for row in rows["files"]:
+        row["subject_from"] = row["subject_from"] or FROM_PROJECT
     return Results.of_rows(name, rows)
 
 

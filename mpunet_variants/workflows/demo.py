@@ -7,12 +7,13 @@ import numpy as np
 from mpunet_variants.analysis.scores import score_case
 from mpunet_variants.cohort.phantom import CLASSES, write_phantoms
 from mpunet_variants.errors import MpvError
+from mpunet_variants.formats.labels import read_labels
+from mpunet_variants.formats.reading import open_scan, read_image
 from mpunet_variants.reports.figures import figure_bytes
 from mpunet_variants.reports.slices import overlays
 from mpunet_variants.support.console import say, say_table
 from mpunet_variants.support.files import PathLike, write_bytes
 from mpunet_variants.support.provenance import OutputFolder
-from mpunet_variants.volumes.reading import open_scan, read_image, read_labels
 from mpunet_variants.workflows.initialising import init_project
 from mpunet_variants.workflows.predicting import predict
 from mpunet_variants.workflows.training import train

@@ -37,7 +37,7 @@ class Earlier:
 
     def reading(self) -> dict[str, Any]:
         """As overrides. The channels are counted again, unless they are so many that they had to be stated."""
-        values = self.data.model_dump(include=set(Reading.model_fields), exclude_none=True) if self.data else {}
+        values = self.data.model_dump(include=set(Reading.model_fields), exclude_defaults=True) if self.data else {}
         return {f"data.{key}": value for key, value in values.items() if key != "channels" or value > 4}
 
     def class_names(self) -> dict[int, str]:

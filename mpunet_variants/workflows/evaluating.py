@@ -1,6 +1,6 @@
 """Score any tool's predictions against references."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,14 +9,18 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from mpunet_variants.analysis.pooled import POOLED, Counts
-from mpunet_variants.analysis.results import Results, joined_limits
+from mpunet_variants.analysis.results import Results, file_row, joined_limits
 from mpunet_variants.analysis.scores import TOLERANCE_MM
 from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.finding import by_name, scans_at
-from mpunet_variants.cohort.label_folders import Surroundings
+from mpunet_variants.cohort.label_folders import Surroundings, with_masks_grouped
 from mpunet_variants.cohort.pairing import partners
 from mpunet_variants.cohort.subjects import with_subjects
 from mpunet_variants.errors import MpvError, raise_all
+from mpunet_variants.formats.headers import header_problems, warn_of_notes
+from mpunet_variants.formats.label_names import plain, relabelled_classes, shared_classes
+from mpunet_variants.formats.labels import open_labels, read_labels
+from mpunet_variants.formats.reading import is_picture_file, split_name
 from mpunet_variants.reports.study import report_names, say_conditions, write_report
 from mpunet_variants.reports.tables import class_table, main_table, pooled_table
 from mpunet_variants.settings.config_file import validated
@@ -26,13 +30,10 @@ from mpunet_variants.support.files import PathLike
 from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.support.provenance import OutputFolder, purpose_of
 from mpunet_variants.support.tables import read_table
-from mpunet_variants.volumes.headers import header_problems
-from mpunet_variants.volumes.reading import is_picture_file, open_labels, read_labels, split_name
 from mpunet_variants.volumes.volume import is_white
 from mpunet_variants.workflows.case_scoring import Opened, Scored, Scorer, unlisted_caveats
 from mpunet_variants.workflows.outputs import read_classes, read_quality
 
-MOST_NOTES = 5  # a cohort's headers often share one flaw
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -48,6 +49,7 @@ def evaluate(
     independent_cases: bool = False,
     ignore_label: int | None = None,
     orientation: str | None = None,
+    relabel: Mapping[int | str, int] | None = None,
     tolerance_mm: float = TOLERANCE_MM,
     overwrite: bool = False,
 ) -> pd.DataFrame:
@@ -62,7 +64,11 @@ def evaluate(
     around, made = Surroundings(references), read_classes(home)
     ignore_label = ignore_label or around.dataset.ignore_label or (made.ignore_label if made else None)
     orientation = orientation or (made.orientation if made else None)
-    reading = validated(Reading, {"ignore_label": ignore_label, "orientation": orientation}, "The options")
+    options: dict[str, Any] = made.model_dump(include={"series", "echo", "relabel"}) if made else {}
+    options |= {"ignore_label": ignore_label, "orientation": orientation} | ({"relabel": relabel} if relabel else {})
+    reading = validated(Reading, options, "The options")
+    if renumbered := [f"{old} as {new}" for old, new in reading.relabel.items() if old.isdecimal()]:
+        say(f"The references' labels are read{' as in training' * (not relabel)}: {listed(renumbered, 30)}.")
     masks, table = Path(masks) if masks else around.masks(), Path(subjects) if subjects else None
     cases, guesses = _matched(predictions, references, masks, around)
     stated = table or subject_pattern or independent_cases
@@ -75,7 +81,7 @@ def evaluate(
     out.claim(_output_names(folder, home, guesses), overwrite=overwrite, inputs=[table] if table else [])
 
     of_model = {value: name for value, name in made.classes.items() if value != ignore_label} if made else {}
-    known = of_model or around.dataset.class_names
+    known = of_model or around.dataset.class_names or _named_classes(cases, guesses, reading)
     if not made and (white := _white([*(path for case in cases for path in case.labels), *guesses.values()])):
         known = {white: known.get(white, unnamed(white))}
     scorer = Scorer(known, reading, tolerance_mm, pooled=True, model_classes=tuple(made.classes) if made else ())
@@ -89,7 +95,7 @@ def evaluate(
     values = values if made else values.union(*(case.reference_values for case in scored.values()))
     if not any(case.measures for case in scored.values()):
         raise_all(problems or [f"Neither {references} nor {predictions} has any foreground."])
-    names = around.dataset.class_names | of_model
+    names = around.dataset.class_names | known
     classes = {value: names.get(value, unnamed(value)) for value in sorted(values)}
     caveats = unlisted_caveats({case.name: result.reference_values for case, result in scored.items()}, classes)
     caveats += _correction_caveats(home, [guesses[case.name] for case in scored])
@@ -101,6 +107,26 @@ def evaluate(
     _publish(out, results)
     raise_all(problems)
     return results.scores
+
+
+def _named_classes(cases: list[Case], guesses: dict[str, Path], reading: Reading) -> dict[int, str]:
+    """Labels that carry names get one value for each name, in references and predictions alike."""
+    stated, references, predictions = relabelled_classes(reading.relabel), [], []
+    for case in cases:
+        if case.name in guesses and not is_picture_file(case.labels[0]):
+            with suppress(MpvError):  # scoring reports it
+                references.append(case.open_labels(reading, stated).label_names)
+                predictions.append(open_labels(guesses[case.name]).label_names)
+    classes = shared_classes(references + predictions, stated)
+    own = {(value, plain(name)) for names in references + predictions for value, name in names.items()}
+    is_renumbered = not own <= {(value, plain(name)) for value, name in classes.items()}
+    are_masks = any(len(case.labels) > 1 for case in cases)
+    if classes and not stated and not all(references + predictions) and (is_renumbered or are_masks):
+        raise MpvError(
+            f"Some files name their labels ({listed(classes.values())}) and others only number them, and nothing says "
+            "which number is which name. Say so for each, as in --relabel NAME=VALUE."
+        )
+    return classes
 
 
 def _output_names(folder: Path, home: Path, guesses: dict[str, Path]) -> list[str]:
@@ -151,12 +177,7 @@ def _opened(
     # Predictions and masks lie on their references' grids, so the references speak for them.
     if wrong := header_problems([files.reference for files in opened]):
         raise_all(wrong + problems)
-    sources = [source for files in opened for source in (files.reference, files.prediction, files.mask) if source]
-    notes = list(dict.fromkeys(note for source in sources for note in source.notes))
-    for note in notes[:MOST_NOTES]:
-        warn(note)
-    if len(notes) > MOST_NOTES:
-        warn(f"There are {len(notes) - MOST_NOTES} more such notes on the files' headers.")
+    warn_of_notes(source for files in opened for source in (files.reference, files.prediction, files.mask) if source)
     return opened
 
 
@@ -185,8 +206,8 @@ def _check_one_spelling(opened: list[Opened], scored: dict[Case, Scored], of_mod
         ones, whites = ([path for path, found in values.items() if value in found] for value in (1, 255))
         raise MpvError(
             f"The only label is 1 in {listed(ones, 4) or 'the model'}, but 255 in {listed(whites, 4) or 'the model'}. "
-            "If they are one structure, save them with one value; if 255 marks unlabelled voxels, add "
-            "--ignore-label 255."
+            "If they are one structure, read the references with --relabel 255=1 or 1=255; "
+            "if 255 marks unlabelled voxels, add --ignore-label 255."
         )
 
 
@@ -208,12 +229,15 @@ def _matched(
     truths, guesses, insides = (
         by_name(scans_at([p] if p else [], problems), problems) for p in (references, predictions, masks)
     )
-    named = partners(guesses, truths, problems)
+    sets = with_masks_grouped(truths, {*guesses, *around.image_names})
+    images = around.images({name: files[0] for name, files in sets.items()})
+    named = partners(guesses, {name: files[0] for name, files in sets.items()}, problems)
     if predictions.is_file() and references.is_file():
-        named = dict(zip(guesses, truths, strict=True))
-    images = around.images(truths)
+        named = dict(zip(guesses, sets, strict=True))
     name_of = {truth: guess for guess, truth in named.items() if len(guess) < len(truth) and predictions.is_dir()}
-    names = {truth: images[truth][0] if truth in images else name_of.get(truth, truth) for truth in truths}
+    names = {truth: images[truth][0] if truth in images else name_of.get(truth, truth) for truth in sets}
+    unmet = sets.keys() - named.values()  # a prediction may be named without the patient, and its reference not
+    named |= {names[truth]: truth for truth in unmet if names[truth] in guesses}
     mask_of = partners(names.values(), insides, problems)
     if masks and masks.is_file():
         mask_of = dict.fromkeys(names.values(), next(iter(insides)))
@@ -221,9 +245,7 @@ def _matched(
     if unmatched := sorted(guesses.keys() - named.keys()):
         warn(f"These predictions have no reference, and are not scored: {listed(unmatched)}.")
     cases = [
-        Case(
-            name, images[truth][1] if truth in images else (), (truths[truth],), mask=insides.get(mask_of.get(name, ""))
-        )
+        Case(name, images[truth][1] if truth in images else (), sets[truth], mask=insides.get(mask_of.get(name, "")))
         for truth, name in names.items()
     ]
     return cases, {names[truth]: guesses[guess] for guess, truth in named.items()}
@@ -258,7 +280,6 @@ def _results(
     caveats: list[str],
 ) -> Results:
     run = {"model": name, "views": "", "fold": ""}
-    run |= {"orientation": reading.orientation or "", "ignore_label": str(reading.ignore_label or "")}
     run |= {"limited_by": joined_limits(result.conditions["limited_by"] for result in scored.values())}
     counted = [(run | {"label": v, "name": classes[v]}, pooled[v]) for v in classes if v in pooled]
     rows: dict[str, list[dict[str, Any]]] = {
@@ -267,12 +288,7 @@ def _results(
             for case, result in scored.items()
             for row in result.rows(classes)
         ],
-        "files": [
-            run
-            | {"case": c.name, "prediction": (guesses[c.name],), "labels": c.labels, "image": c.image}
-            | {"subject_from": c.subject_from}
-            for c in scored
-        ],
+        "files": [run | file_row(case, guesses[case.name], reading) for case in scored],
         "pooled": [head | counts.scores() for head, counts in counted],
         "roc": [head | point for head, counts in counted for point in counts.curve()],
         "caveats": [{"caveat": caveat} for caveat in caveats],

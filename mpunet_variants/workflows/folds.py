@@ -136,7 +136,7 @@ class Fold:
                 import_module("mpunet_variants.training.stages")  # not charged, or a process's first fold would lose
                 job.run(self.minutes, self.steps, time.monotonic())
             remove_predictions(self.predictions, self._corrected())
-            request = Request(self.folder / MODEL_NAME, self.predictions)
+            request = Request(self.folder / MODEL_NAME, self.predictions, series=self.settings.data.series)
             raise_all(request.run({case.name: case.image for case in self.tests}).failures)
             write_overview(request.output, self.settings.data)
             effort = ModelFile.open(self.folder).manifest.effort

@@ -12,14 +12,14 @@ from mpunet_variants.cohort.layouts import find_dataset
 from mpunet_variants.cohort.splitting import with_roles, without_tests
 from mpunet_variants.errors import MpvError
 from mpunet_variants.networks.registry import network_settings
-from mpunet_variants.settings.config_file import full_key, overridden, settings_bytes, validated
+from mpunet_variants.settings.config_file import overridden, settings_bytes, validated
 from mpunet_variants.settings.schema import MAX_VIEWS, Data, Settings
 from mpunet_variants.settings.words import budget_in_words, plan_in_words
 from mpunet_variants.support.console import listed, say
 from mpunet_variants.support.files import PathLike, locked, relative
 from mpunet_variants.support.provenance import OutputFolder
 from mpunet_variants.training.plan import make_plan, plain_network
-from mpunet_variants.workflows.checking import SubjectOptions, checked_cohort, describe
+from mpunet_variants.workflows.checking import SubjectOptions, checked_cohort, describe, with_options
 from mpunet_variants.workflows.earlier import Earlier
 from mpunet_variants.workflows.project import CASES, CONFIG, PLAN, Plan, Project
 
@@ -34,6 +34,9 @@ def init_project(
     subjects: PathLike | None = None,
     subject_pattern: str | None = None,
     independent_cases: bool = False,
+    series: str | None = None,
+    echo: int | None = None,
+    relabel: Mapping[int | str, int] | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
@@ -44,7 +47,7 @@ def init_project(
     what the project knew of its data (subjects, class names, the ignore label and the orientation) is kept.
     """
     folder = Path(project)
-    overrides = {full_key(key): value for key, value in (settings or {}).items()}
+    overrides = with_options(settings, series=series, echo=echo, relabel=relabel)
     # These steer the plan, however they are given.
     model, seed = overrides.pop("network.core", model), overrides.pop("seed", seed)
     preset = str(overrides.pop("preset", preset)).lower()
@@ -57,7 +60,8 @@ def init_project(
     is_new, store = not folder.exists(), Project(folder).store
     try:
         with locked(folder):
-            dataset, who = find_dataset(Path(data)), SubjectOptions(subjects, subject_pattern, independent_cases)
+            dataset = find_dataset(Path(data), overrides.get("data.series"))
+            who = SubjectOptions(subjects, subject_pattern, independent_cases)
             earlier = Earlier.read(Project(folder), dataset.cases)
             cohort = checked_cohort(dataset, who, earlier.reading() | overrides, store)
             cohort = replace(cohort, class_names=cohort.class_names | earlier.class_names())
@@ -68,6 +72,7 @@ def init_project(
             classes = overrides.get("data.classes", cohort.classes(used))
             described = validated(Data, cohort.reading.model_dump() | {"classes": classes}, str(data))
             scans = [cohort.summaries[case.name] for case in used]
+            overrides.pop("data.relabel", None)  # `described` has it, with the files' own names
             plan = make_plan(scans, described, core=model, preset=preset, views=views, seed=seed, overrides=overrides)
             describe(replace(cohort, cases=cases), plan.data.classes, folder / "check.png", store)
             record = Plan(

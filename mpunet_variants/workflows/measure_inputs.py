@@ -7,18 +7,19 @@ from pathlib import Path
 
 from mpunet_variants.cohort.label_folders import Surroundings
 from mpunet_variants.errors import MpvError, raise_all
-from mpunet_variants.support.console import listed, warn
-from mpunet_variants.volumes.headers import header_problems
-from mpunet_variants.volumes.reading import open_labels
-from mpunet_variants.volumes.source import Source
+from mpunet_variants.formats.headers import header_problems, warn_of_notes
+from mpunet_variants.formats.label_names import plain, relabelled_classes, shared_classes
+from mpunet_variants.formats.labels import open_labels
+from mpunet_variants.formats.source import Source
+from mpunet_variants.settings.schema import Reading
+from mpunet_variants.support.console import listed
 from mpunet_variants.workflows.outputs import read_classes, read_quality, read_recipes
-
-MOST_NOTES = 5
 
 
 @dataclass(frozen=True)
 class LabelFile:
     source: Source
+    values: dict[int, str]  # for labels that carry names
     names: dict[int, str]
     ignore: int | None
     classes: list[int]  # of the model that predicted it; this and the rest are empty for other label maps
@@ -27,35 +28,37 @@ class LabelFile:
 
 
 def open_label_files(
-    files: Mapping[str, Path], names: Mapping[int, str], orientation: str | None, problems: list[str]
+    files: Mapping[str, tuple[Path, ...]], names: Mapping[int, str], reading: Reading, problems: list[str]
 ) -> dict[str, LabelFile]:
     """Read the headers. A bad file joins `problems`; files that cannot share a table are refused."""
+    stated = relabelled_classes(reading.relabel)
     by_folder: dict[Path, dict[str, Source]] = defaultdict(dict)
-    for case, path in files.items():
+    for case, paths in files.items():
         try:
-            source = open_labels(path, orientation)
+            source = open_labels(paths, reading.orientation, case=case, classes=stated, relabel=reading.relabel)
         except MpvError as error:
             problems.append(str(error))
             continue
         if source.grid.is_picture:
-            problems.append(f"{path} is a single plane, which has no volume. Give 3D label maps.")
+            problems.append(f"{paths[0]} is a single plane, which has no volume. Give 3D label maps.")
         else:
-            by_folder[path.parent][case] = source
+            by_folder[paths[0].parent][case] = source
+    named = [source.label_names for sources in by_folder.values() for source in sources.values()]
+    in_use = {plain(name) for each in named for name in each.values()}
+    predicted = {v: n for folder in by_folder if (made := read_classes(folder)) for v, n in made.classes.items()}
+    shared = shared_classes(named, {v: n for v, n in (predicted | stated).items() if plain(n) in in_use})
     found: dict[str, LabelFile] = {}
     for folder, sources in by_folder.items():
-        found |= _described(folder, sources, names)
+        found |= _described(folder, sources, shared, names)
     opened = {case: found[case] for case in files if case in found}
-    raise_all(header_problems([file.source for file in opened.values()]) + _name_conflicts(opened, files))
-    notes = [note for file in opened.values() for note in file.source.notes]
-    for note in notes[:MOST_NOTES]:
-        warn(note)
-    if len(notes) > MOST_NOTES:
-        noted = listed((case for case, file in opened.items() if file.source.notes), 20)
-        warn(f"There are {len(notes) - MOST_NOTES} more such notes. They are on the headers of {noted}.")
+    raise_all(header_problems([file.source for file in opened.values()]) + _name_conflicts(opened))
+    warn_of_notes(file.source for file in opened.values())
     return opened
 
 
-def _described(folder: Path, sources: dict[str, Source], names: Mapping[int, str]) -> dict[str, LabelFile]:
+def _described(
+    folder: Path, sources: dict[str, Source], shared: dict[int, str], names: Mapping[int, str]
+) -> dict[str, LabelFile]:
     dataset, made = Surroundings(folder).dataset, read_classes(folder)
     classes = made.classes if made else {}
     quality, recipes = read_quality(folder), read_recipes(folder)
@@ -71,7 +74,8 @@ def _described(folder: Path, sources: dict[str, Source], names: Mapping[int, str
     return {
         case: LabelFile(
             source,
-            names=dataset.class_names | source.label_names | classes | dict(names),
+            values=shared,
+            names=dataset.class_names | (shared if source.label_names else {}) | classes | dict(names),
             ignore=dataset.ignore_label,
             classes=list(classes),
             flags=quality[case].flags if case in quality else [],
@@ -81,11 +85,11 @@ def _described(folder: Path, sources: dict[str, Source], names: Mapping[int, str
     }
 
 
-def _name_conflicts(opened: Mapping[str, LabelFile], files: Mapping[str, Path]) -> list[str]:
+def _name_conflicts(opened: Mapping[str, LabelFile]) -> list[str]:
     meanings: dict[int, dict[str, str]] = defaultdict(dict)
-    for case, file in opened.items():
+    for file in opened.values():
         for value, name in file.names.items():
-            meanings[value].setdefault(name.casefold().replace("_", " "), f"'{name}' in {files[case]}")
+            meanings[value].setdefault(name.casefold().replace("_", " "), f"'{name}' in {file.source.path}")
     return [
         f"Label {value} is {', but '.join(where.values())}. Measure them apart; if they are one structure, "
         f"add --name {value}=NAME."

@@ -13,8 +13,9 @@ from mpunet_variants.analysis.change import CHANGE_COLUMNS, changes, mixed_recip
 from mpunet_variants.analysis.measures import MID_SURFACE, NAME_COLUMNS, Roles, Row, measure_labels
 from mpunet_variants.analysis.plates import Plate
 from mpunet_variants.cohort.finding import by_name, scans_at
-from mpunet_variants.cohort.label_folders import Surroundings
+from mpunet_variants.cohort.label_folders import Surroundings, with_masks_grouped
 from mpunet_variants.errors import MpvError, raise_all
+from mpunet_variants.formats.labels import read_layers
 from mpunet_variants.settings.config_file import validated
 from mpunet_variants.settings.schema import Reading, unnamed
 from mpunet_variants.support.console import listed, progress, say, say_table, warn
@@ -22,7 +23,6 @@ from mpunet_variants.support.files import PathLike, as_paths, digest_text, relat
 from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.support.provenance import OutputFolder, purpose_of
 from mpunet_variants.support.tables import table_bytes
-from mpunet_variants.volumes.reading import read_labels
 from mpunet_variants.workflows.measure_inputs import LabelFile, open_label_files
 
 NUMBERS = ["volume_mm3", "area_mm2", "thickness_mm"]
@@ -44,6 +44,7 @@ def measure(
     subjects: PathLike | None = None,
     maps: PathLike | None = None,
     orientation: str | None = None,
+    relabel: Mapping[int | str, int] | None = None,
     overwrite: bool = False,
 ) -> pd.DataFrame:
     """Write and return a row for each case and label; with visits in `subjects`, also write `<table>_change.csv`.
@@ -57,20 +58,22 @@ def measure(
         raise MpvError("--cartilage and --bone take label values above 0, and cannot share one.")
     if table.is_dir() or table.suffix.lower() not in (".csv", ".txt", ""):
         raise MpvError(f"The output {table} must be a CSV file. Name one, as in -o measures.csv.")
-    orientation = validated(Reading, {"orientation": orientation}, "--orientation").orientation
+    reading = validated(Reading, {"orientation": orientation, "relabel": relabel or {}}, "The options")
     problems: list[str] = []
     clashes: list[str] = []
-    files = by_name(scans_at(paths, problems), clashes)
-    raise_all(clashes or ([] if files else problems))
-    opened = open_label_files(files, names or {}, orientation, problems)
-    beside = Surroundings(next(iter(files.values())).parent).dataset.subjects_table if len(paths) == 1 else None
+    single = by_name(scans_at(paths, problems), clashes)
+    raise_all(clashes or ([] if single else problems))
+    around = Surroundings(paths[0] if paths[0].is_dir() else paths[0].parent)
+    files = with_masks_grouped(single, around.image_names if paths[0].is_dir() else ())
+    opened = open_label_files(files, names or {}, reading, problems)
+    beside = around.dataset.subjects_table if len(paths) == 1 else None
     known = Path(subjects) if subjects else beside
     visits = read_visits(known, list(files)) if known else {}
     has_visits = any(visit.name for visit in visits.values())
     if has_visits:
         raise_all(mixed_recipes(visits, {case: file.recipe for case, file in opened.items() if file.recipe}))
 
-    inputs = [*files.values(), *([known] if known else [])]
+    inputs = [*single.values(), *([known] if known else [])]
     tables = OutputFolder(table.parent, digest_text([relative(path, table.parent) for path in paths]))
     change_table = table.with_name(f"{table.stem}_change.csv")
     written = [table, change_table] if has_visits else [table]
@@ -141,10 +144,14 @@ def _measure_all(
     def rows_or_problem(case: str) -> dict[int, Row] | str:
         file = opened[case]
         try:
-            labels = read_labels(file.source)
+            layers = read_layers(file.source, file.values)
         except MpvError as error:
             return str(error)
-        rows, plates = measure_labels(labels, Roles(given.cartilage, given.bone, file.names, file.ignore))
+        rows: dict[int, Row] = {}
+        plates: dict[int, Plate] = {}
+        for labels in layers:  # more than one only where segments overlap
+            found = measure_labels(labels, Roles(given.cartilage, given.bone, file.names, file.ignore))
+            rows, plates = rows | found[0], plates | found[1]
         if drawn:
             drawn.write(case, plates, file.names)
         return rows

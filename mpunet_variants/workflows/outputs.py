@@ -13,13 +13,13 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from mpunet_variants.errors import MpvError
+from mpunet_variants.formats.labels import open_labels, read_labels
 from mpunet_variants.reports.colours import colour_tables
 from mpunet_variants.reports.quality import Quality, quality_files, thumbnail_name
 from mpunet_variants.settings.schema import Data
 from mpunet_variants.support.console import listed
 from mpunet_variants.support.files import digest_text, write_bytes
 from mpunet_variants.support.provenance import RECORDS, OutputFolder
-from mpunet_variants.volumes.reading import open_labels, read_labels
 
 CORRECTED = "corrected"  # where a corrected label map goes when it is replaced; beside it, it would pass for a case
 
@@ -105,11 +105,11 @@ class PredictionFolder:
         """The label map goes last, so that a kill at any moment leaves the case to do."""
         files, old = self.files(record.purpose), self._migrated(case)
         further = [name for name in old.names if name not in contents] if old else []
-        if old and old.purpose == record.purpose:
-            record = record.model_copy(update={"names": [*record.names, *further]})
-        else:
-            for name in further:  # they would pass for this prediction's
-                files.remove(name)
+        # Maps that were not asked for this time still hold, if nothing else has changed. A second label map never does.
+        kept = [name for name in further if old and old.purpose == record.purpose and name != old.names[0]]
+        for name in set(further) - set(kept):
+            files.remove(name)
+        record = record.model_copy(update={"names": [*record.names, *kept]})
         write_bytes(self._record_path(case), record.model_dump_json().encode())
         files.write(thumbnail_name(case), thumbnail, durable=False)
         for name in reversed(contents):

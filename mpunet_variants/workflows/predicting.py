@@ -28,17 +28,34 @@ def predict(
     probabilities: bool = False,
     uncertainty: bool = False,
     orientation: str | None = None,
+    series: str | None = None,
+    echo: int | None = None,
+    format: str = "nifti",
     overwrite: bool = False,
     cluster: Cluster | None = None,
 ) -> dict[str, Path]:
     """Write `<case>.nii.gz` or `.png` and a quality report into `output`, and return the paths by case.
 
+    `format` may also be `slicer`, for `.seg.nrrd`, or `dicom-seg`.
     One bad scan does not stop the others; an `MpvError` at the end lists the failures.
     """
     folder, paths = Path(output), as_paths(inputs)
-    request = Request(Path(model), folder, views, dense, probabilities, uncertainty, orientation, overwrite)
+    request = Request(
+        Path(model),
+        folder,
+        views,
+        dense,
+        probabilities,
+        uncertainty,
+        orientation,
+        overwrite,
+        series,
+        echo,
+        format.lower(),
+    )
     batch = Batch(request)
     data = with_present_names(request.model, batch.segmenter.settings.data)
+    batch.request = request = replace(request, classes=data.classes)
     scans, tally = batch.find(paths), batch.tally
     if scans:
         check_writable(folder)
@@ -66,7 +83,7 @@ def predict(
                 f"Next: mpv evaluate {folder} LABELS -o DIR" if pictures else f"Next: mpv measure {folder} -o TABLE.csv"
             )
     raise_all(tally.failures)
-    return {case: folder / file_name(case, paths) for case, paths in scans.items()}
+    return {case: folder / file_name(case, paths, request.label_format) for case, paths in scans.items()}
 
 
 def _spread(request: Request, scans: Scans, cluster: Cluster | None, tally: Tally) -> None:

@@ -7,11 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from mpunet_variants.cohort.finding import CHANNEL_SUFFIX, by_name, scans_at, with_channels_grouped
-from mpunet_variants.errors import MpvError, raise_all
+from mpunet_variants.cohort.finding import CHANNEL_SUFFIX, by_name, images_at, with_channels_grouped
+from mpunet_variants.errors import MpvError, raise_all, unknown
+from mpunet_variants.formats.headers import has_identity_affine, header_problems
+from mpunet_variants.formats.labels import on_grid_of, open_labels, read_labels
+from mpunet_variants.formats.reading import blaming, one_echo, open_scan, read_image, split_name
+from mpunet_variants.formats.source import Source
+from mpunet_variants.formats.writing import LABEL_FORMATS, fractions_bytes, labels_bytes, output_suffix
 from mpunet_variants.inference.model_file import models_digest
 from mpunet_variants.inference.prediction import Prediction
 from mpunet_variants.inference.segmenter import Segmenter
+from mpunet_variants.reports.colours import class_colours
 from mpunet_variants.reports.overlays import thumbnail
 from mpunet_variants.reports.quality import Quality, thumbnail_name
 from mpunet_variants.settings.config_file import validated
@@ -19,19 +25,15 @@ from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import progress
 from mpunet_variants.support.files import digest_files, digest_text
 from mpunet_variants.support.machine import cores, threaded
-from mpunet_variants.volumes.headers import has_identity_affine, header_problems
-from mpunet_variants.volumes.reading import blaming, open_labels, open_scan, paired, read_image, read_labels
-from mpunet_variants.volumes.source import Source
 from mpunet_variants.volumes.volume import Image, LabelMap
-from mpunet_variants.volumes.writing import fractions_bytes, labels_bytes, output_suffix
 from mpunet_variants.workflows.outputs import PredictionFolder, Record, Status, probability_names, write_classes
 
 SMALL_VOXELS = 4e6
 Scans = dict[str, tuple[Path, ...]]
 
 
-def file_name(case: str, scan: tuple[Path, ...]) -> str:
-    return case + output_suffix(scan[0])
+def file_name(case: str, scan: tuple[Path, ...], label_format: str = "nifti") -> str:
+    return case + output_suffix(scan[0], label_format)
 
 
 def _place(scan: tuple[Path, ...]) -> str:
@@ -59,6 +61,10 @@ class Request:
     uncertainty: bool = False
     orientation: str | None = None
     overwrite: bool = False
+    series: str | None = None
+    echo: int | None = None
+    label_format: str = "nifti"
+    classes: dict[int, str] | None = None  # their present names, for formats that hold them
 
     def run(self, scans: Scans) -> Tally:
         return Batch(self).run(scans)
@@ -76,16 +82,22 @@ class Batch:
     def __init__(self, request: Request) -> None:
         self.request, self.segmenter, self.tally = request, Segmenter(request.model), Tally()
         self.outputs, members = PredictionFolder(request.output), self.segmenter.members
-        stated = validated(Reading, {"orientation": request.orientation}, "--orientation").orientation
+        given = {"orientation": request.orientation, "series": request.series, "echo": request.echo}
+        stated = validated(Reading, given, "The options").orientation
+        if request.label_format not in LABEL_FORMATS:
+            raise unknown("format", request.label_format, LABEL_FORMATS)
         self.orientation = stated or self.segmenter.settings.data.orientation
         count = min(len(member.fusion(request.views).weights) for member in members)
         options = models_digest(member.file for member in members), count, request.dense
+        echo = [request.echo] if request.echo not in (None, self.segmenter.settings.data.echo) else []
         # Format 1 counted a stated orientation among the options, even for scans that have their own.
-        self.recipes = [digest_text(*options, o) for o in (self.segmenter.settings.data.orientation, self.orientation)]
+        self.recipes = [
+            digest_text(*options, o, *echo) for o in (self.segmenter.settings.data.orientation, self.orientation)
+        ]
 
     def find(self, paths: list[Path]) -> Scans:
         clashes: list[str] = []
-        named = by_name(scans_at(paths, self.tally.failures, images=True), clashes)
+        named = by_name(images_at(paths, self.tally.failures, self.request.series), clashes)
         inputs = {path.resolve() for path in named.values()}
         grouped = with_channels_grouped(named, whole=[n for n, path in named.items() if not self._is_channel(n, path)])
         # However it is reached, a scan keeps the name under which it was first predicted here.
@@ -109,9 +121,9 @@ class Batch:
         match, channels = CHANNEL_SUFFIX.fullmatch(name), self.segmenter.settings.data.channels
         if not match:
             return False
-        if channels > 1:
+        if channels > 1 or self.request.echo:
             with suppress(MpvError):  # reported when the scan is read
-                return open_scan(path).channels < channels
+                return open_scan(path).channels < max(channels, 2)
             return True
         # In case_0000 the number is all that tells cases apart; in case_7_0000 it is not.
         return self.segmenter.manifest.seen.channel_files or (match[2] == "0000" and match[1][-1].isdecimal())
@@ -151,7 +163,7 @@ class Batch:
         """The scan, or why it cannot be predicted, or None if it already has been."""
         case, paths = scan
         try:
-            source = open_scan(paths, self.orientation)
+            source = self._open(paths, self.orientation)
             raise_all(header_problems([source]))
             with blaming(paths[0]):
                 self._check_orientation(source)
@@ -159,27 +171,36 @@ class Batch:
                 record = self._record(case, paths, source)
             status = Status.TO_DO if self.request.overwrite else self.outputs.status(case, record)
             if status is Status.CORRECTED:
-                self._show_correction(case, source, record.names[0])
+                self._show_correction(case, source, (self.outputs.record(case) or record).names[0])
             if status is not Status.TO_DO:
                 return None
             return _Loaded(case, source, read_image(source), record)
         except MpvError as error:
             return str(error)
 
+    def _open(self, paths: tuple[Path, ...], orientation: str | None) -> Source:
+        """A scan with several echoes gives the one that the model was trained on, unless another is named."""
+        source = open_scan(paths, orientation, series=self.request.series, echo=self.request.echo)
+        trained_on = self.segmenter.settings.data.echo
+        source = one_echo(source, trained_on) if trained_on and source.channels > 1 else source
+        if self.request.label_format == "dicom-seg" and not source.dicom_frames:
+            raise MpvError(f"{source.path} is not DICOM, so no DICOM SEG can refer to it. Choose another --format.")
+        return source
+
     def _record(self, case: str, paths: tuple[Path, ...], source: Source) -> Record:
         recipe, contents = self.recipes[0], digest_files(source.files)
         if recipe != self.recipes[1]:
             if (earlier := self.outputs.record(case)) and earlier.recipe == self.recipes[1]:
                 recipe = earlier.recipe
-            elif not open_scan(paths).oriented:  # the stated orientation is then part of the input
+            elif not self._open(paths, None).oriented:  # the stated orientation is then part of the input
                 contents = digest_text(contents, self.orientation)
         return Record(recipe=recipe, input_path=_place(paths), input_contents=contents, names=self._names(case, paths))
 
     def _show_correction(self, case: str, source: Source, name: str) -> None:
         files = self.outputs.files(str(self.outputs.files().digest(name)))
         if not files.is_this_work(thumbnail_name(case)):
-            classes = self.segmenter.settings.data.classes
-            labels = read_labels(paired(open_labels(files.path / name, self.orientation), source), classes)
+            classes = self.request.classes or self.segmenter.settings.data.classes
+            labels = read_labels(on_grid_of(open_labels(files.path / name, self.orientation), source), classes)
             labels = LabelMap(labels.lookup(classes)[labels.indices], np.array([0, *classes]), labels.grid)
             files.write(thumbnail_name(case), thumbnail(read_image(source), labels), durable=False)
         self.tally.corrected.append(case)
@@ -205,12 +226,16 @@ class Batch:
     def _names(self, case: str, scan: tuple[Path, ...]) -> list[str]:
         """A scan's files in the output folder, in the order in which `_write` makes them."""
         maps = probability_names(case, output_suffix(scan[0]), self.segmenter.settings.data.classes)
-        names = [file_name(case, scan), *(maps if self.request.probabilities else [])]
-        return names + [f"uncertainty/{names[0]}"] * self.request.uncertainty
+        names = [file_name(case, scan, self.request.label_format), *(maps if self.request.probabilities else [])]
+        return names + [f"uncertainty/{file_name(case, scan)}"] * self.request.uncertainty
 
     def _write(self, scan: _Loaded, prediction: Prediction) -> None:
         source, indices = scan.source, range(len(prediction.values))
-        contents = [labels_bytes(prediction.labels, source)]
+        classes, suffix = (
+            self.request.classes or self.segmenter.settings.data.classes,
+            split_name(scan.record.names[0])[1],
+        )
+        contents = [labels_bytes(prediction.labels, source, suffix, classes, class_colours(len(classes)))]
         if self.request.probabilities:
             files = [range(index, index + 1) for index in indices[1:]] if source.is_picture_file else [indices]
             contents += [fractions_bytes(map(prediction.probability, file), len(file), source) for file in files]

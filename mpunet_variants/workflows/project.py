@@ -89,7 +89,7 @@ class Project:
         data = self.folder / plan.data if plan else _data_folder(cases)
         known = {path.resolve() for case in cases for path in case.image}
         with suppress(MpvError, OSError):  # the data may since have been arranged otherwise
-            dataset = find_dataset(data) if data else Dataset()
+            dataset = find_dataset(data, settings.data.series) if data else Dataset()
             images = {case.name: case.image[0] for case in dataset.cases} | dataset.unlabelled
             removed = set(plan.cases if plan else ())  # a row that the user deleted is no news
             if new := [name for name, path in images.items() if path.resolve() not in known and name not in removed]:

@@ -6,6 +6,7 @@ from mpunet_variants.cohort.cases import TRAIN, VALIDATION, Case
 from mpunet_variants.cohort.layouts import has_channel_files
 from mpunet_variants.cohort.store import Store, Summary
 from mpunet_variants.errors import MpvError
+from mpunet_variants.formats.reading import blaming
 from mpunet_variants.inference.model_file import (
     CHECKPOINT,
     MODEL_NAME,
@@ -30,7 +31,6 @@ from mpunet_variants.support.tables import table_bytes
 from mpunet_variants.training.checkpoint import Arrays, State, load_checkpoint
 from mpunet_variants.training.keeper import Keeper
 from mpunet_variants.training.plan import scout_settings
-from mpunet_variants.volumes.reading import blaming
 from mpunet_variants.workflows.project import CASES, CONFIG
 
 HISTORY, HISTORY_PLOT = "history.csv", "history.png"

@@ -61,6 +61,20 @@ def classes_for(names: Iterable[str], classes: Mapping[int, str] | None = None) 
     return classes | dict(zip(count(max(classes, default=0) + 1), new, strict=False))
 
 
+def shared_classes(files: Sequence[Mapping[int, str]], classes: Mapping[int, str]) -> dict[int, str]:
+    """One value for each name in these files' labels. The files' own values stay, where they all agree."""
+    own = {(value, plain(name)): name for names in files for value, name in names.items()}
+    agree = len({value for value, _ in own}) == len({name for _, name in own}) == len(own)
+    if agree and not classes:
+        return {value: name for (value, _), name in sorted(own.items())}
+    return classes_for(own.values(), classes)
+
+
+def relabelled_classes(relabel: Mapping[str, int]) -> dict[int, str]:
+    """The classes that `relabel` gives names to. Each is called by the first."""
+    return {new: old for old, new in reversed(list(relabel.items())) if new and not old.lstrip("-").isdecimal()}
+
+
 def renumbering(names: Mapping[int, str], classes: Mapping[int, str]) -> dict[int, int]:
     """The table from a file's values to those that its names have in `classes`."""
     value_of = {plain(name): value for value, name in classes_for(names.values(), classes).items()}

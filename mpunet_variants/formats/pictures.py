@@ -8,8 +8,8 @@ from PIL import Image as Pillow
 from PIL import ImageOps
 
 from mpunet_variants.errors import MpvError
+from mpunet_variants.formats.source import Source
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.source import Source
 
 FORMATS = ("PNG", "JPEG", "TIFF", "GIF", "BMP", "PPM")
 MAX_PIXELS = 2**27

@@ -33,13 +33,18 @@ class Source:
     load_picture_labels: Callable[[], np.ndarray] | None = None  # a palette is read otherwise as labels
     label_colours: dict[int, str] = field(default_factory=dict)  # of a palette's labels, as #rrggbb
     states_other_unit: bool = False  # than millimetres, so its writer did think of the unit
+    load_layers: Callable[[], list[np.ndarray]] | None = None  # segments that overlap, in as many maps as that takes
+    is_segmentation_file: bool = False  # Slicer's or DICOM's
+    relabelled: tuple[tuple[int, int], ...] = ()  # stored values, and what `load` gives for them
+    echo: int | None = None  # the one that `load` keeps
+    echo_times_ms: tuple[float, ...] = ()  # of the channels
+    dicom_frames: tuple[Any, ...] = ()  # one for each slice
+    folder: Path | None = None  # of a DICOM series
 
     @property
     def path(self) -> Path:
-        """The path by which users know a scan: its first file, or the folder of a DICOM series."""
-        first = self.files[0]
-        is_series = len(self.files) > 1 and not first.name.lower().endswith(tuple(set(SUFFIXES) - {".dcm"}))
-        return first.parent if is_series else first
+        """The path by which users know a scan."""
+        return self.folder or self.files[0]
 
     @property
     def is_picture_file(self) -> bool:

@@ -1,16 +1,17 @@
 """Geometry that is plainly wrong, as seen in the headers of scans that are used together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from mpunet_variants.support.console import listed
+from mpunet_variants.formats.source import Source, spacing_text
+from mpunet_variants.support.console import listed, warn
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.source import Source, spacing_text
 
 SPACING_FACTOR = 99.9  # a hundred, but for rounding
 # Clinical voxels of up to 2 mm, written in metres, fall below this; the voxels of micro-CT lie above it.
 FINEST_MM = 0.002
+MOST_NOTES = 5  # a cohort's headers often share one flaw
 WIDEST_MM = 5000
 COPY_HEADER = "With nibabel, save labels as nib.Nifti1Image(labels, image.affine, image.header)."
 
@@ -20,6 +21,14 @@ def header_problems(sources: Sequence[Source]) -> list[str]:
     volumes = [source for source in sources if not source.is_picture_file]
     spacing = _unlike_spacings(volumes) or _wrong_units(volumes)
     return _mixed_orientation(sources) + _identity_affines(volumes) + spacing
+
+
+def warn_of_notes(sources: Iterable[Source]) -> None:
+    notes = list(dict.fromkeys(note for source in sources for note in source.notes))
+    for note in notes[:MOST_NOTES]:
+        warn(note)
+    if len(notes) > MOST_NOTES:
+        warn(f"There are {len(notes) - MOST_NOTES} more such notes on the files' headers.")
 
 
 def has_identity_affine(grid: Grid) -> bool:

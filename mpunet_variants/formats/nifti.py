@@ -14,8 +14,7 @@ from nibabel.spm2analyze import Spm2AnalyzeHeader
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from mpunet_variants.errors import MpvError
-from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.source import (
+from mpunet_variants.formats.source import (
     Source,
     complex_voxels,
     grid_from_spacing,
@@ -23,9 +22,12 @@ from mpunet_variants.volumes.source import (
     split_shape,
     truncated,
 )
+from mpunet_variants.volumes.grid import Grid
 
 MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}  # NIfTI's metres and microns
 DEFLATE_LARGEST_RATIO = 1032
+HEADER_SIZES = (b"\x5c\x01", b"\x01\x5c", b"\x1c\x02", b"\x02\x1c")  # 348 and 540, in either byte order
+DISAGREE = "has a qform and an sform that disagree; the sform is used."
 GZIP_START = b"\x1f\x8b"
 UNIT_TOLERANCE, SPACING_TOLERANCE = 1e-3, 0.01  # relative; some writers round pixdim to two or three digits
 _SILENT = logging.Logger("header repairs", logging.CRITICAL + 1)
@@ -92,6 +94,8 @@ def _check_compression(path: Path, suffix: str) -> None:
     is_plain = any(kind.may_contain_header(start) for kind in (nib.Nifti1Header, nib.Nifti2Header))
     if is_plain and path.suffix.lower() == ".gz":
         raise MpvError(f"is a NIfTI file that is not compressed, though its name says so. Rename it to {path.stem}.")
+    if _is_gzip(path) and not GZIP_START.startswith(start[:2]):
+        raise MpvError("is not compressed with gzip, though its name says so. Check what it is, or export it again.")
 
 
 def _open(path: Path) -> Any:
@@ -110,7 +114,9 @@ def _read_header(path: Path, suffix: str) -> Any:
             header = kind(start[: kind.sizeof_hdr], check=False)
             header.check_fix(logger=_SILENT)
             return header
-    raise MpvError("is truncated or not a NIfTI file: it has no valid header. Copy or export it again.")
+    if len(start) < nib.Nifti1Header.sizeof_hdr and start[:4].strip(b"\0") in HEADER_SIZES:
+        raise MpvError("is truncated: it ends within its header. Copy or export it again.")
+    raise MpvError("is not a NIfTI file: it does not start with such a header. Check what it is, or export it again.")
 
 
 def _mm_per_unit(header: Any) -> float:
@@ -156,7 +162,11 @@ def _geometry(header: Any, shape: tuple[int, ...]) -> tuple[Grid, bool, tuple[st
         try:
             apart = np.abs(Grid(shape, to_mm @ header.get_qform()).to_world(grid.corners) - grid.to_world(grid.corners))
         except ValueError:  # not a rotation
-            apart = np.array(np.inf)
-        if apart.max() > 0.5 * grid.spacing.min():
-            return grid, True, ("has a qform and an sform that disagree; the sform is used.",)
+            return grid, True, (DISAGREE,)
+        if apart.max() > 0.5 * grid.spacing.min() and not _differ_by_shear(grid, to_mm @ header.get_qform()):
+            return grid, True, (DISAGREE,)
     return grid, True, ()
+
+
+def _differ_by_shear(grid: Grid, qform: np.ndarray) -> bool:
+    return bool(np.allclose(grid.without_shear(), qform, atol=1e-3))

@@ -1,7 +1,7 @@
 """Write results on their input's grid."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +9,18 @@ import nibabel as nib
 import numpy as np
 from isal import igzip
 
+from mpunet_variants.formats.pictures import png_bytes
+from mpunet_variants.formats.reading import is_picture_file
+from mpunet_variants.formats.slicer import slicer_bytes
+from mpunet_variants.formats.source import Source
 from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.pictures import png_bytes
-from mpunet_variants.volumes.reading import is_picture_file
-from mpunet_variants.volumes.source import Source
 from mpunet_variants.volumes.volume import LabelMap, c_ordered
 
 GEOMETRY_FIELDS = (
     *("qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
     *("srow_x", "srow_y", "srow_z", "xyzt_units"),
 )
+LABEL_FORMATS = {"nifti": ".nii.gz", "slicer": ".seg.nrrd", "dicom-seg": ".dcm"}
 WHOLE = 2**16 - 1  # a fraction of 1, as stored
 
 
@@ -26,11 +28,18 @@ def fractions(values: np.ndarray) -> np.ndarray:
     return np.asarray(np.clip(values, 0, 1) * np.float32(WHOLE) + np.float32(0.5), np.uint16)
 
 
-def output_suffix(scan: Path) -> str:
-    return ".png" if is_picture_file(scan) else ".nii.gz"
+def output_suffix(scan: Path, label_format: str = "nifti") -> str:
+    return ".png" if is_picture_file(scan) else LABEL_FORMATS[label_format]
 
 
-def labels_bytes(labels: LabelMap, like: Source) -> bytes:
+def labels_bytes(labels: LabelMap, like: Source, suffix: str, classes: Mapping[int, str], colours: np.ndarray) -> bytes:
+    """The file with this suffix. Slicer's and DICOM's also hold the classes' names and (n, 3) colours."""
+    if suffix == LABEL_FORMATS["slicer"]:
+        return slicer_bytes(labels, classes, colours, like.grid)
+    if suffix == LABEL_FORMATS["dicom-seg"]:
+        from mpunet_variants.formats.dicom_seg import dicom_seg_bytes  # Deferred: pydicom is slow to load.
+
+        return dicom_seg_bytes(labels, classes, colours, like)
     voxels = labels.to_array(like.grid)
     return png_bytes(voxels) if like.is_picture_file else nifti_bytes(voxels, like)
 
@@ -75,6 +84,5 @@ def _header(like: Source | Grid, shape: tuple[int, ...], dtype: np.dtype) -> Any
         header["pixdim"][1:4] = grid.spacing
         if isinstance(like, Grid) or like.oriented:
             header.set_sform(grid.voxel_to_world, "scanner")
-            if np.allclose(grid.directions * grid.spacing, grid.voxel_to_world[:3, :3], atol=1e-4):
-                header.set_qform(grid.voxel_to_world, "scanner")  # a qform cannot hold a shear
+            header.set_qform(grid.without_shear(), "scanner")  # ITK falls back on it where the sform is sheared
     return header
