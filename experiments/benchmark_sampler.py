@@ -13,15 +13,15 @@ import elasticdeform
 import numpy as np
 from scipy import ndimage
 
-from mpunet_variants.formats.labels import read_labels
-from mpunet_variants.formats.reading import open_scan, read_image
+from mpunet_variants.formats.labels import load_labels
+from mpunet_variants.formats.reading import load_image, open_scan
 from mpunet_variants.planes.elastic import draw_displacement
 from mpunet_variants.planes.sampling import sample_classes, sample_image
 from mpunet_variants.planes.views import plane_to_voxel, view_axes
 
 SIDE, SLICES = 384, 40
 
-image, labels = read_image(open_scan(Path(sys.argv[1]))), read_labels(open_scan(Path(sys.argv[2])))
+image, labels = load_image(open_scan(Path(sys.argv[1]))), load_labels(open_scan(Path(sys.argv[2])))
 rng, grid = np.random.default_rng(0), image.grid
 lookup = labels.lookup(labels.values[1:])
 middle, at = np.array(grid.shape) / 2, np.array([0, SIDE / 2, SIDE / 2])

@@ -11,14 +11,14 @@ import nibabel as nib
 import numpy as np
 import surface_distance as peer
 
-from mpunet_variants.analysis.scores import score_case
-from mpunet_variants.formats.labels import read_labels
+from mpunet_variants.evaluation.scores import score_case
+from mpunet_variants.formats.labels import load_labels
 from mpunet_variants.formats.reading import open_scan
 
 
 def ours():
     guess, truth = (open_scan(Path(path)) for path in sys.argv[1:])
-    rows = score_case(read_labels(truth), read_labels(guess), truth.grid)
+    rows = score_case(load_labels(truth), load_labels(guess), truth.grid)
     return [[row[name] for name in ("dice", "hd95_mm", "assd_mm", "surface_dice")] for row in rows]
 
 

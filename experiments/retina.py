@@ -18,7 +18,7 @@ from PIL import Image
 from scipy import ndimage
 
 import mpunet_variants as mpv
-from mpunet_variants.cohort.finding import child, scans_in
+from mpunet_variants.cohort.discovery import child, scans_in
 from mpunet_variants.settings.config_file import parse_overrides
 from mpunet_variants.support.provenance import OutputFolder
 from mpunet_variants.support.tables import table_bytes

@@ -8,6 +8,17 @@ class MpvError(ValueError):
     """A problem that the user can fix. The message names the file and the remedy."""
 
 
+class ScanError(MpvError):
+    """A problem with one scan, raised where its name is not known. `errors_about` puts the name in."""
+
+    def __init__(self, predicate: str) -> None:
+        super().__init__(f"The scan {predicate}")
+        self.predicate = predicate
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return type(self), (self.predicate,)
+
+
 class MpvWarning(UserWarning):
     """Something was handled, but the user should know how."""
 

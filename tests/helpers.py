@@ -2,6 +2,7 @@ import subprocess
 import sys
 from contextlib import redirect_stdout
 from io import StringIO
+from itertools import permutations, product
 
 import nibabel as nib
 import numpy as np
@@ -9,13 +10,15 @@ from hypothesis import strategies as st
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
-from mpunet_variants.formats.labels import read_labels
-from mpunet_variants.formats.reading import open_scan, read_image
+import mpunet_variants as mpv
+from mpunet_variants.formats.labels import load_labels
+from mpunet_variants.formats.reading import load_image, open_scan
 from mpunet_variants.volumes.grid import Grid
 
 TINY = {"width": 8, "max_width": 16, "levels": 2, "stem": 1, "context": 1, "crop": 16, "learning_rate": 0.02}
 TINY_FLAGS = [word for key, value in TINY.items() for word in ("--set", f"{key}={value}")]
 BALL, BAR = 5, 300
+ORDERS = [np.column_stack([p, f]) for p in permutations(range(3)) for f in product([1, -1], repeat=3)]
 COMMAND = [sys.executable, "-m", "mpunet_variants"]
 
 
@@ -24,8 +27,12 @@ def run(*words, **options):
 
 
 def printed(call, *arguments, **options):
-    with redirect_stdout(StringIO()) as text:
-        call(*arguments, **options)
+    mpv.set_verbose()
+    try:
+        with redirect_stdout(StringIO()) as text:
+            call(*arguments, **options)
+    finally:
+        mpv.set_verbose(False)
     return text.getvalue()
 
 
@@ -93,13 +100,30 @@ def rewrite(path, change):
 
 
 def image_at(path, orientation=None):
-    return read_image(open_scan(path, orientation))
+    return load_image(open_scan(path, orientation))
 
 
 def labels_at(path):
-    labels = read_labels(open_scan(path))
+    labels = load_labels(open_scan(path))
     return labels.values[labels.indices]
 
 
 def dice(a, b, value):
     return 2 * np.sum((a == value) & (b == value)) / (np.sum(a == value) + np.sum(b == value))
+
+
+def rename(data, old, new):
+    for part in ("images", "labels"):
+        (data / part / f"{old}.nii.gz").rename(data / part / f"{new}.nii.gz")
+
+
+def without_orientation(path):
+    old = nib.load(path)
+    image = nib.Nifti1Image(np.asarray(old.dataobj), None)
+    image.header.set_zooms(old.header.get_zooms())
+    nib.save(image, path)
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))

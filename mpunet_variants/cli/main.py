@@ -8,7 +8,7 @@ import warnings
 from io import TextIOWrapper
 from typing import Any
 
-from mpunet_variants.cli.commands import app
+from mpunet_variants.cli.app import app
 from mpunet_variants.errors import MpvError, MpvWarning
 
 

@@ -1,1 +1,1 @@
-"""Finding, checking and splitting cases; the phantom."""
+"""Finding, checking and splitting cases; their cache and their fingerprint."""

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mpunet_variants.cohort.dicom_cases import without_patient_name
-from mpunet_variants.cohort.finding import (
+from mpunet_variants.cohort.discovery import (
     Search,
     by_name,
     child,
@@ -18,7 +18,7 @@ from mpunet_variants.cohort.finding import (
 from mpunet_variants.cohort.layouts import SUBJECT_TABLES, Dataset, describe_from_json
 from mpunet_variants.cohort.pairing import BY_STRUCTURE, matches, partners
 from mpunet_variants.formats.reading import is_picture_file
-from mpunet_variants.support.console import say
+from mpunet_variants.support.console import notice
 
 
 class Surroundings:
@@ -41,7 +41,7 @@ class Surroundings:
             return None
         if all(is_picture_file(path) for _, path in scans_in(folder)):
             return folder
-        say(f"{folder} is not used. If it holds fields of view that should limit the scores, name it with --masks.")
+        notice(f"{folder} is not used. If it holds fields of view that should limit the scores, name it with --masks.")
         return None
 
     @cached_property

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mpunet_variants.cohort.cases import TEST, Case, read_cases
 from mpunet_variants.cohort.description import Description, read_description
-from mpunet_variants.cohort.finding import Search, by_name, child, with_channels_grouped
+from mpunet_variants.cohort.discovery import Search, by_name, child, with_channels_grouped
 from mpunet_variants.cohort.names import Found, bare_name, printable
 from mpunet_variants.cohort.pairing import matches, partners
 from mpunet_variants.errors import MpvError

@@ -14,7 +14,7 @@ from mpunet_variants.cohort.subject_folders import group_by_folder
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.dicom_tags import patient_digest
 from mpunet_variants.formats.reading import split_name
-from mpunet_variants.support.console import listed, say
+from mpunet_variants.support.console import listed, notice, say
 from mpunet_variants.support.tables import identifier_key, normal_text, read_users_table, role_in
 
 DICOM, FOLDERS, NAMES = "DICOM's patient IDs", "the folders", "the case names"
@@ -153,7 +153,7 @@ def subject_spellings(subjects: list[str]) -> list[str]:
     for key, subject in zip(keys, subjects, strict=True):
         spellings[key][normal_text(subject)] = None
     if joined := [" and ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]:
-        say(f"Read as one subject each: {listed(joined)}. If they are different people, give them other IDs.")
+        notice(f"Read as one subject each: {listed(joined)}. If they are different people, give them other IDs.")
     return [next(iter(spellings[key])) for key in keys]
 
 
@@ -177,7 +177,7 @@ def rows_by_case(
             problems.append(f"{path} gives no {column} for {listed(missing, 50)}. Add them, spelt as the files are.")
     used = {row["case"] for rows in found.values() for row in rows}
     if spare := [row["case"] or "one without a case" for row in table if row["case"] not in used]:
-        say(f"{path}: these rows match no case, and are not used: {listed(spare)}.")
+        notice(f"{path}: these rows match no case, and are not used: {listed(spare)}.")
     raise_all(problems)
     return [found[name][0] for name in names]
 

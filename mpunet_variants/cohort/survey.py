@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from mpunet_variants.cohort.cache import Cache, CachedCase, CaseProperties, describe_case
 from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.splitting import leaks
-from mpunet_variants.cohort.store import Scan, Store, Summary, summarise
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.headers import header_problems, warn_of_notes
 from mpunet_variants.formats.label_names import relabelled_classes, renumbering, shared_classes
-from mpunet_variants.formats.labels import on_grid_of, open_labels, read_labels
-from mpunet_variants.formats.reading import blaming, read_image
+from mpunet_variants.formats.labels import load_labels, on_grid_of, open_labels
+from mpunet_variants.formats.reading import errors_about, load_image
 from mpunet_variants.formats.source import Source
 from mpunet_variants.settings.schema import MAX_CLASSES, Data, Reading
 from mpunet_variants.support.console import listed, progress, warn
@@ -59,37 +59,37 @@ class Pair:
         return cls(case, image, on_grid_of(labels, image), on_grid_of(mask[0], image) if mask else None, classes)
 
     def key(self, orientation: str | None) -> str:
-        """What names this case in the store, and so in a checkpoint."""
-        with blaming(self.case.labels[0]):
+        """What names this case in the cache, and so in a checkpoint."""
+        with errors_about(self.case.labels[0]):
             files = tuple(digest_files(source.files) for source in (self.image, self.labels, self.mask) if source)
             names = self.labels.label_names
             further = [renumbering(names, self.classes) if names else None, self.labels.relabelled, self.image.echo]
             return digest_text(files, orientation, *(further if any(further) else ()))
 
-    def read(self, key: str = "") -> tuple[Summary, Scan]:
-        labels = read_labels(self.labels, self.classes)  # first, since a swap shows there
-        image = read_image(self.image)
+    def read(self, key: str = "") -> tuple[CaseProperties, CachedCase]:
+        labels = load_labels(self.labels, self.classes)  # first, since a swap shows there
+        image = load_image(self.image)
         if self.mask:
-            inside = read_labels(self.mask).indices > 0
+            inside = load_labels(self.mask).indices > 0
             if np.count_nonzero(labels.indices * inside) * 2 < np.count_nonzero(labels.indices) or not inside.any():
                 raise MpvError(f"{self.case.mask} hides most of the labels. Make it white inside the field of view.")
             if np.array_equal(inside, labels.indices > 0):
                 raise MpvError(f"{self.case.mask} is a copy of the labels, not a field of view. Remove its folder.")
             labels = labels.masked(inside, image)
-        image, in_padding = unpadded(image).image, {}
+        image, in_padding = unpadded(image), {}
         if image.grid.shape != labels.grid.shape:
             before, labels = labels.counts(), labels.on(image.grid)
             after = labels.counts()
             in_padding = {value: before[value] - after[value] for value in before if before[value] > after[value]}
             labels = labels.renumbered({value: value for value in after if after[value]})
-        summary, scan = summarise(key, image, labels, oriented=self.image.oriented)
-        return summary.model_copy(update={"in_padding": in_padding}), scan
+        properties, scan = describe_case(key, image, labels, oriented=self.image.oriented)
+        return properties.model_copy(update={"in_padding": in_padding}), scan
 
 
 def survey(
-    cases: list[Case], reading: Reading, store: Store | None, known_problems: Iterable[str] = ()
-) -> dict[str, Summary]:
-    """Return each case's summary, keeping the scans in `store`. Any problem raises, together with the others."""
+    cases: list[Case], reading: Reading, cache: Cache | None, known_problems: Iterable[str] = ()
+) -> dict[str, CaseProperties]:
+    """Return each case's properties, keeping the scans in `cache`. Any problem raises, together with the others."""
     pairs, problems = [], list(known_problems)
     classes = reading.classes if isinstance(reading, Data) else relabelled_classes(reading.relabel)
     for case in cases:
@@ -104,22 +104,22 @@ def survey(
     pairs = _with_right_channels(pairs, reading.channels, problems)
     pairs = _matched_by_name(pairs, reading, classes, problems)
 
-    def examine(pair: Pair) -> Summary | tuple[Summary, Scan] | MpvError:
+    def examine(pair: Pair) -> CaseProperties | tuple[CaseProperties, CachedCase] | MpvError:
         try:
-            if not store:
+            if not cache:
                 return pair.read()[0]
             key = pair.key(reading.orientation)
-            return store.summary(key) or pair.read(key)
+            return cache.properties(key) or pair.read(key)
         except MpvError as error:
             return error
 
-    summaries = {}
+    case_properties = {}
     last_clean = time.monotonic()
     with progress("Reading scans") as update:
         results = threaded(examine, pairs, min(cores(), READERS))
         for done, (pair, result) in enumerate(zip(pairs, results, strict=True), 1):
             last_clean = last_clean if problems else time.monotonic()
-            if store and time.monotonic() > last_clean + SECONDS_AFTER_A_PROBLEM:
+            if cache and time.monotonic() > last_clean + SECONDS_AFTER_A_PROBLEM:
                 problems.append(
                     f"The voxels of {len(pairs) - done + 1} more cases were not read; `mpv check` reads all."
                 )
@@ -127,22 +127,22 @@ def survey(
             if isinstance(result, MpvError):
                 problems.append(str(result))
                 continue
-            if isinstance(result, tuple) and store and not problems:
-                store.put(*result)
-            summary = result[0] if isinstance(result, tuple) else result
-            names = {value: pair.classes[value] for value in summary.values if pair.labels.label_names}
-            summaries[pair.case.name] = summary.model_copy(update={"names": names})
+            if isinstance(result, tuple) and cache and not problems:
+                cache.put(*result)
+            properties = result[0] if isinstance(result, tuple) else result
+            names = {value: pair.classes[value] for value in properties.values if pair.labels.label_names}
+            case_properties[pair.case.name] = properties.model_copy(update={"names": names})
             update(done / len(pairs), pair.case.name)
-    problems += leaks(cases, {name: summary.digest for name, summary in summaries.items()})
-    read = [(pair, summaries[pair.case.name]) for pair in pairs if pair.case.name in summaries]
+    problems += leaks(cases, {name: properties.digest for name, properties in case_properties.items()})
+    read = [(pair, case_properties[pair.case.name]) for pair in pairs if pair.case.name in case_properties]
     problems += _two_whites(read, reading.ignore_label, classes) + _labels_in_padding(read, reading.ignore_label)
-    raise_all(problems + _label_problems(pairs, summaries, reading.ignore_label, complete=not problems))
-    return _with_one_white(summaries, reading.ignore_label)
+    raise_all(problems + _label_problems(pairs, case_properties, reading.ignore_label, complete=not problems))
+    return _with_one_white(case_properties, reading.ignore_label)
 
 
-def label_names(summaries: Mapping[str, Summary]) -> dict[int, str]:
+def label_names(case_properties: Mapping[str, CaseProperties]) -> dict[int, str]:
     """The names that a surveyed cohort's files give their labels, by the values that the survey gave those."""
-    return dict(sorted(item for summary in summaries.values() for item in summary.names.items()))
+    return dict(sorted(item for properties in case_properties.values() for item in properties.names.items()))
 
 
 def _matched_by_name(
@@ -156,7 +156,7 @@ def _matched_by_name(
     if not (named := [pair for pair in pairs if pair.labels.label_names]):
         return pairs
     try:
-        with blaming(named[0].labels.path.parent):
+        with errors_about(named[0].labels.path.parent):
             classes = shared_classes([pair.labels.label_names for pair in named], classes)
         # Only now does a case's lone mask show as one.
         pairs = [
@@ -175,10 +175,14 @@ def _matched_by_name(
     return pairs
 
 
-def _two_whites(read: list[tuple[Pair, Summary]], ignore: int | None, classes: Mapping[int, str]) -> list[str]:
+def _two_whites(read: list[tuple[Pair, CaseProperties]], ignore: int | None, classes: Mapping[int, str]) -> list[str]:
     """Tools save a mask as 1 or as 255. Volumes that never hold both may well mean one class."""
     ones, whites = (
-        [pair.case.labels[0] for pair, summary in read if value in summary.values and not summary.grid.is_picture]
+        [
+            pair.case.labels[0]
+            for pair, properties in read
+            if value in properties.values and not properties.grid.is_picture
+        ]
         for value in (1, 255)
     )
     if not (ones and whites) or set(ones) & set(whites) or ignore in (1, 255) or {1, 255} <= set(classes):
@@ -190,12 +194,12 @@ def _two_whites(read: list[tuple[Pair, Summary]], ignore: int | None, classes: M
     ]
 
 
-def _labels_in_padding(read: list[tuple[Pair, Summary]], ignore: int | None) -> list[str]:
+def _labels_in_padding(read: list[tuple[Pair, CaseProperties]], ignore: int | None) -> list[str]:
     """Warn of labels that spill into the padding, and refuse those that lie mostly there."""
     problems, spilt = [], []
-    for pair, summary in read:
-        kept = dict(zip(summary.values, summary.counts, strict=True))
-        lost = {value: count for value, count in summary.in_padding.items() if value != ignore}
+    for pair, properties in read:
+        kept = dict(zip(properties.values, properties.counts, strict=True))
+        lost = {value: count for value, count in properties.in_padding.items() if value != ignore}
         if mostly := [value for value, count in lost.items() if count > kept.get(value, 0)]:
             problems.append(
                 f"{pair.case.labels[0]} has most of its label {mostly[0]} in the constant border of its image. "
@@ -208,12 +212,12 @@ def _labels_in_padding(read: list[tuple[Pair, Summary]], ignore: int | None) -> 
     return problems
 
 
-def _with_one_white(summaries: dict[str, Summary], ignore: int | None) -> dict[str, Summary]:
+def _with_one_white(case_properties: dict[str, CaseProperties], ignore: int | None) -> dict[str, CaseProperties]:
     """Black and white pictures of different bit depths show one class, 255, not two."""
-    spellings = {tuple(s.values) if s.grid.is_picture else (0,) for s in summaries.values() if s.values}
+    spellings = {tuple(s.values) if s.grid.is_picture else (0,) for s in case_properties.values() if s.values}
     if spellings != {(1,), (255,)} or is_white({ignore or 0}):
-        return summaries
-    return {name: s.model_copy(update={"values": [255] * len(s.values)}) for name, s in summaries.items()}
+        return case_properties
+    return {name: s.model_copy(update={"values": [255] * len(s.values)}) for name, s in case_properties.items()}
 
 
 def _with_right_channels(pairs: list[Pair], stated: int | None, problems: list[str]) -> list[Pair]:
@@ -233,9 +237,9 @@ def _with_right_channels(pairs: list[Pair], stated: int | None, problems: list[s
 
 
 def _label_problems(
-    pairs: list[Pair], summaries: dict[str, Summary], ignore: int | None, *, complete: bool
+    pairs: list[Pair], case_properties: dict[str, CaseProperties], ignore: int | None, *, complete: bool
 ) -> list[str]:
-    values = {name: set(summary.values) - {ignore} for name, summary in summaries.items()}
+    values = {name: set(properties.values) - {ignore} for name, properties in case_properties.items()}
     problems = [
         f"{pair.case.labels[0]} has the label {low}, but classes run from 1 to {2**31 - 1}. "
         f"If it marks unlabelled voxels, use --set ignore_label={low}."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mpunet_variants.errors import MpvError
+from mpunet_variants.errors import ScanError
 from mpunet_variants.formats.dicom_files import RTSTRUCT_CONVERTERS, Kind, dicom_kind
 from mpunet_variants.formats.dicom_frames import Frame, read_frames, read_pixels
 from mpunet_variants.formats.dicom_geometry import depths, same_place_mm, stack_grid
@@ -43,7 +43,7 @@ def open_dicom(path: Path, series: str | None = None) -> Source:
     if not images:
         return _without_images(kinds)
     if empty := next((file for file in files if not file.stat().st_size and file.suffix == images[0].suffix), None):
-        raise MpvError(f"has a truncated DICOM file, {empty.name} (0 bytes). Copy it again, or remove it.")
+        raise ScanError(f"has a truncated DICOM file, {empty.name} (0 bytes). Copy it again, or remove it.")
     once = {(f.series, f.instance, f.number, f.position, f.echo): f for file in images for f in read_frames(file)}
     stacks = _stacks(list(once.values()))
     stack = _chosen(stacks, series)
@@ -59,10 +59,10 @@ def _without_images(kinds: dict[Path, Kind | None]) -> Source:
     if len(segmentations) == 1:
         return open_segmentation(segmentations[0])
     if segmentations:
-        raise MpvError(f"holds {len(segmentations)} DICOM SEG files. Name one.")
+        raise ScanError(f"holds {len(segmentations)} DICOM SEG files. Name one.")
     if Kind.RTSTRUCT in kinds.values():
-        raise MpvError(f"is a DICOM RTSTRUCT: contours, not voxels. Convert it to masks, {RTSTRUCT_CONVERTERS}.")
-    raise MpvError("holds no DICOM image: only a report, a directory, raw data or the like. Give an image series.")
+        raise ScanError(f"is a DICOM RTSTRUCT: contours, not voxels. Convert it to masks, {RTSTRUCT_CONVERTERS}.")
+    raise ScanError("holds no DICOM image: only a report, a directory, raw data or the like. Give an image series.")
 
 
 def _stacks(frames: list[Frame]) -> list[Stack]:
@@ -84,17 +84,17 @@ def _parallel(a: Frame, b: Frame) -> bool:
 def _chosen(stacks: list[Stack], series: str | None) -> Stack:
     named = [stack for stack in stacks if is_chosen(stack.frames[0].title, series)] if series else stacks
     if not named:
-        raise MpvError(f"has no series that matches '{series}', only {listed(stacks, 30)}. Change --series.")
+        raise ScanError(f"has no series that matches '{series}', only {listed(stacks, 30)}. Change --series.")
     volumes = [stack for stack in named if len(stack.frames) >= FEWEST_SLICES and not stack.is_localiser] or named
     exact = [s for s in volumes if series and s.frames[0].title.partition(" ")[2].casefold() == series.casefold()]
     [stack, *rivals] = exact or volumes
     if rivals and {rival.frames[0].series for rival in rivals} == {stack.frames[0].series}:
-        raise MpvError(
+        raise ScanError(
             f"has DICOM slices of different sizes or orientations in one series, as a localiser has: "
             f"{listed([stack, *rivals])}. Keep one volume's files."
         )
     if rivals:
-        raise MpvError(
+        raise ScanError(
             f"holds {len(volumes)} DICOM series: {listed(volumes, 30)}. Choose one with --series, by its number or a "
             "part of its description."
         )
@@ -103,7 +103,7 @@ def _chosen(stacks: list[Stack], series: str | None) -> Stack:
 
 def _stacked(frames: list[Frame], notes: tuple[str, ...], path: Path) -> Source:
     if "MOSAIC" in frames[0].image_type:
-        raise MpvError("is a Siemens mosaic, which holds a time series. Convert one volume of it to NIfTI.")
+        raise ScanError("is a Siemens mosaic, which holds a time series. Convert one volume of it to NIfTI.")
     along = depths(frames)
     order = np.argsort(along, kind="stable")
     frames = [frames[index] for index in order]
@@ -114,9 +114,9 @@ def _stacked(frames: list[Frame], notes: tuple[str, ...], path: Path) -> Source:
     channels = [echoes.index(frame.echo) if echoes else 0 for frame in frames]
     places = dict(zip(frames, zip(slices.tolist(), channels, strict=True), strict=True))
     if len(set(places.values())) < len(frames):
-        raise MpvError("has several DICOM images at one position, as in a time series. Keep one volume's files.")
+        raise ScanError("has several DICOM images at one position, as in a time series. Keep one volume's files.")
     if echoes and len(frames) < len(echoes) * grid.shape[2]:
-        raise MpvError(
+        raise ScanError(
             f"has {len(frames)} images for {len(echoes)} echoes of {grid.shape[2]} slices: some are missing. "
             "Copy the whole series."
         )

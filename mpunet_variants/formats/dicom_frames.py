@@ -11,7 +11,7 @@ import pydicom
 from pydicom.pixels import get_decoder, pixel_array
 from pydicom.uid import ImplicitVRLittleEndian
 
-from mpunet_variants.errors import MpvError
+from mpunet_variants.errors import MpvError, ScanError
 
 AXIAL = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 _PLACE_TAGS = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "ImagerPixelSpacing")
@@ -95,7 +95,7 @@ def _frame_count(values: dict[str, Any]) -> int:
 
 
 def _damaged(path: Path) -> MpvError:
-    return MpvError(f"has a truncated or damaged DICOM file, {path.name}. Copy it again, or remove it.")
+    return ScanError(f"has a truncated or damaged DICOM file, {path.name}. Copy it again, or remove it.")
 
 
 def _group_values(group: Any) -> dict[str, Any]:
@@ -109,7 +109,7 @@ def _stacked(values: dict[str, Any], count: int) -> list[dict[str, Any]]:
         return [{}]
     offsets = values.get("GridFrameOffsetVector") or np.arange(count) * float(values.get("SpacingBetweenSlices", 0))
     if "ImagePositionPatient" not in values or not np.any(offsets):
-        raise MpvError(f"has {count} frames but no position for them, as a film has. Export a volume instead.")
+        raise ScanError(f"has {count} frames but no position for them, as a film has. Export a volume instead.")
     normal = np.cross(*np.reshape(_numbers(values.get("ImageOrientationPatient", AXIAL)), (2, 3)))
     start = np.array(_numbers(values["ImagePositionPatient"]))
     return [{"ImagePositionPatient": start + float(offset - offsets[0]) * normal} for offset in offsets]
@@ -150,16 +150,16 @@ def read_pixels(path: Path) -> np.ndarray:
     try:
         decoder = get_decoder(syntax)
     except NotImplementedError:
-        raise MpvError(f"is compressed as {syntax.name}, which mpv cannot read. Export it uncompressed.") from None
+        raise ScanError(f"is compressed as {syntax.name}, which mpv cannot read. Export it uncompressed.") from None
     if not decoder.is_available:
-        raise MpvError(f"is compressed as {syntax.name}. Install the `dicom-codecs` extra to read it.")
+        raise ScanError(f"is compressed as {syntax.name}. Install the `dicom-codecs` extra to read it.")
     try:
         with _tolerant():
             pixels = pixel_array(dataset)
     except (ValueError, AttributeError) as error:  # too few bytes, or none
         raise _damaged(path) from error
     except RuntimeError as error:
-        raise MpvError(
+        raise ScanError(
             f"has a file, {path.name}, whose {syntax.name} data could not be decoded. If other programs open it, "
             "install the `dicom-codecs` extra; otherwise copy it again."
         ) from error

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpunet_variants.errors import MpvError
+from mpunet_variants.errors import MpvError, ScanError
 from mpunet_variants.formats.dicom_frames import Frame
 from mpunet_variants.volumes.grid import LPS_TO_RAS, Grid
 
@@ -27,7 +27,9 @@ def plane_axes(frame: Frame) -> np.ndarray:
 
 def positions(frames: Sequence[Frame]) -> np.ndarray:
     if len(frames) > 1 and any(frame.position is None or frame.pixel_mm is None for frame in frames):
-        raise MpvError("has DICOM slices without a position or a pixel spacing. Export them again with their geometry.")
+        raise ScanError(
+            "has DICOM slices without a position or a pixel spacing. Export them again with their geometry."
+        )
     return np.array([frame.position or (0, 0, 0) for frame in frames], float)
 
 
@@ -61,8 +63,8 @@ def _uneven(depths_mm: np.ndarray) -> MpvError:
     gaps = np.diff(depths_mm)
     usual, after = np.median(gaps), int(np.abs(gaps - np.median(gaps)).argmax())
     if abs(gaps[after] - usual) < TOLERANCE_STEPS * usual:
-        return MpvError("has DICOM slices that do not lie evenly along one line. Resample them to one grid.")
-    return MpvError(
+        return ScanError("has DICOM slices that do not lie evenly along one line. Resample them to one grid.")
+    return ScanError(
         f"has a gap of {gaps[after]:.3g} mm after slice {after + 1}, where its other DICOM slices are {usual:.3g} mm "
         "apart: some may be missing. Copy the whole series, or resample it to even slices."
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpunet_variants import __version__
-from mpunet_variants.errors import MpvError
+from mpunet_variants.errors import ScanError
 from mpunet_variants.formats.dicom_frames import Frame, read_dataset, read_frames, read_pixels
 from mpunet_variants.formats.dicom_geometry import TOLERANCE_STEPS, depths, same_place_mm, stack_grid
 from mpunet_variants.formats.segments import segments_source
@@ -67,7 +67,7 @@ def _slice_indices(frames: list[Frame]) -> np.ndarray:
             indices = np.empty(len(frames), int)
             indices[order] = np.cumsum(np.rint(np.diff(along[order], prepend=0) / step))
             return indices
-    raise MpvError("has frames that lie on no even grid. Export the segmentation on its image's slices.")
+    raise ScanError("has frames that lie on no even grid. Export the segmentation on its image's slices.")
 
 
 def dicom_seg_bytes(labels: LabelMap, classes: Mapping[int, str], colours: np.ndarray, like: Source) -> bytes:

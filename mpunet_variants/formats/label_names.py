@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count, takewhile
 
-from mpunet_variants.errors import MpvError
+from mpunet_variants.errors import ScanError
 from mpunet_variants.support.console import listed
 
 SEPARATORS = "-_. "
@@ -54,7 +54,7 @@ def classes_for(names: Iterable[str], classes: Mapping[int, str] | None = None) 
     new = [spelling[name] for name in sorted(spelling.keys() - known)]
     absent = [name for name in classes.values() if plain(name) not in spelling]
     if new and absent:
-        raise MpvError(
+        raise ScanError(
             f"has labels named {listed(new)}, which are no classes, and none named {listed(absent)}. Labels with "
             "names are matched by name: call them the same in the files and in the settings' classes."
         )

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mpunet_variants.errors import MpvError
+from mpunet_variants.errors import MpvError, ScanError
 from mpunet_variants.formats.headers import COPY_HEADER, has_identity_affine
 from mpunet_variants.formats.label_names import plain, renumbering, structure_names
-from mpunet_variants.formats.reading import blaming, open_file, split_name
+from mpunet_variants.formats.reading import errors_about, open_file, split_name
 from mpunet_variants.formats.segments import segments_source
 from mpunet_variants.formats.source import Source
 from mpunet_variants.support.console import listed
@@ -52,9 +52,9 @@ def _merged(masks: list[Source], names: list[str]) -> Source:
 
     def read_masks() -> Iterator[tuple[int, np.ndarray]]:
         for value, mask in enumerate(fitted, 1):
-            labels = read_labels(mask)
+            labels = load_labels(mask)
             if len(labels.values) > 2:
-                raise MpvError(
+                raise ScanError(
                     f"is read as one of the masks, one for each structure, but {mask.path.name} holds the labels "
                     f"{listed(labels.values[1:].tolist())}. Give either one label map, or masks of one value each."
                 )
@@ -126,21 +126,21 @@ def _layers(source: Source) -> list[np.ndarray]:
     return source.load_layers() if source.load_layers else [(source.load_picture_labels or source.load)()]
 
 
-def read_labels(source: Source, classes: Mapping[int, str] | None = None) -> LabelMap:
+def load_labels(source: Source, classes: Mapping[int, str] | None = None) -> LabelMap:
     """Where the file names its labels, they get the values that those names have in `classes`."""
-    return read_layers(replace(source, load_layers=None), classes)[0]
+    return load_layers(replace(source, load_layers=None), classes)[0]
 
 
-def read_layers(source: Source, classes: Mapping[int, str] | None = None) -> list[LabelMap]:
-    """Like `read_labels`, but segments that overlap go into further label maps."""
-    with blaming(source.path):
+def load_layers(source: Source, classes: Mapping[int, str] | None = None) -> list[LabelMap]:
+    """Like `load_labels`, but segments that overlap go into further label maps."""
+    with errors_about(source.path):
         if source.channels > 1 and not source.load_picture_labels:
-            raise MpvError(f"has {source.channels} channels, but labels have one. Merge them into one label map.")
+            raise ScanError(f"has {source.channels} channels, but labels have one. Merge them into one label map.")
         layers = [LabelMap.from_array(layer, source.grid) for layer in _layers(source)]
         if not (classes and source.label_names):
             return layers
         if nameless := {value for layer in layers for value in layer.values[1:].tolist()} - set(source.label_names):
-            raise MpvError(f"names its labels, but not {listed(sorted(nameless))}. Name them, or erase them.")
+            raise ScanError(f"names its labels, but not {listed(sorted(nameless))}. Name them, or erase them.")
         return [layer.renumbered(renumbering(source.label_names, classes)) for layer in layers]
 
 
@@ -203,8 +203,8 @@ def _on(labels: Source, grid: Grid) -> Source:
         canonical = labels.grid.to_canonical(stored.reshape(labels.grid.shape))
         result = labels.grid.moved(canonical, grid)
         if outside := np.count_nonzero(canonical) - np.count_nonzero(result):
-            raise MpvError(f"has {outside} labelled voxels outside its image. Check that the two belong together.")
+            raise ScanError(f"has {outside} labelled voxels outside its image. Check that the two belong together.")
         return grid.from_canonical(result)[..., None]
 
-    with blaming(labels.path):
+    with errors_about(labels.path):
         return replace(_changed(labels, moved), grid=grid, nifti_header=None)

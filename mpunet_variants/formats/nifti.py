@@ -13,7 +13,7 @@ from nibabel.freesurfer.mghformat import MGHHeader
 from nibabel.spm2analyze import Spm2AnalyzeHeader
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from mpunet_variants.errors import MpvError
+from mpunet_variants.errors import ScanError
 from mpunet_variants.formats.source import (
     Source,
     complex_voxels,
@@ -73,13 +73,35 @@ def open_nibabel(path: Path, suffix: str) -> Source:
     return source
 
 
+def nibabel_source(image: Any) -> Source:
+    """An image in memory, read by the rules for files. Its affine counts, where it was changed since loading."""
+    stored_shape = tuple(map(int, image.shape))
+    shape, channels = split_shape(stored_shape)
+    if image.dataobj.dtype.kind == "c":
+        raise complex_voxels()
+    header = image.header.copy()
+    if image.affine is not None and not np.allclose(image.affine, header.get_best_affine(), atol=1e-4):
+        header = nib.Nifti1Image(image.dataobj, image.affine).header
+    grid, oriented, notes = _geometry(header, shape)
+    return Source(
+        files=(),
+        grid=grid,
+        channels=channels,
+        oriented=oriented,
+        load=lambda: np.asarray(image.dataobj).reshape(*shape, channels, order="F"),
+        nifti_header=header if isinstance(header, nib.Nifti1Header) else None,
+        notes=notes,
+        states_other_unit=_mm_per_unit(header) != 1,
+    )
+
+
 def _partner(path: Path, suffix: str, wanted: str) -> Path:
     """The other half of a .hdr/.img pair."""
     stem = path.name[: -len(suffix)]
     for ending in (wanted, wanted.upper(), f"{wanted}.gz", f"{wanted}.gz".upper()):
         if (partner := path.with_name(stem + ending)).exists():
             return partner
-    raise MpvError(f"is half of a pair, and {stem}{wanted} is missing. Put it in the same folder.")
+    raise ScanError(f"is half of a pair, and {stem}{wanted} is missing. Put it in the same folder.")
 
 
 def _is_gzip(path: Path) -> bool:
@@ -90,12 +112,12 @@ def _check_compression(path: Path, suffix: str) -> None:
     with path.open("rb") as file:
         start = file.read(nib.Nifti2Header.sizeof_hdr)
     if start.startswith(GZIP_START) and suffix == ".nii":
-        raise MpvError(f"is compressed with gzip, though its name does not say so. Rename it to {path.name}.gz.")
+        raise ScanError(f"is compressed with gzip, though its name does not say so. Rename it to {path.name}.gz.")
     is_plain = any(kind.may_contain_header(start) for kind in (nib.Nifti1Header, nib.Nifti2Header))
     if is_plain and path.suffix.lower() == ".gz":
-        raise MpvError(f"is a NIfTI file that is not compressed, though its name says so. Rename it to {path.stem}.")
+        raise ScanError(f"is a NIfTI file that is not compressed, though its name says so. Rename it to {path.stem}.")
     if _is_gzip(path) and not GZIP_START.startswith(start[:2]):
-        raise MpvError("is not compressed with gzip, though its name says so. Check what it is, or export it again.")
+        raise ScanError("is not compressed with gzip, though its name says so. Check what it is, or export it again.")
 
 
 def _open(path: Path) -> Any:
@@ -115,8 +137,8 @@ def _read_header(path: Path, suffix: str) -> Any:
             header.check_fix(logger=_SILENT)
             return header
     if len(start) < nib.Nifti1Header.sizeof_hdr and start[:4].strip(b"\0") in HEADER_SIZES:
-        raise MpvError("is truncated: it ends within its header. Copy or export it again.")
-    raise MpvError("is not a NIfTI file: it does not start with such a header. Check what it is, or export it again.")
+        raise ScanError("is truncated: it ends within its header. Copy or export it again.")
+    raise ScanError("is not a NIfTI file: it does not start with such a header. Check what it is, or export it again.")
 
 
 def _mm_per_unit(header: Any) -> float:
@@ -137,7 +159,7 @@ def _has_placeholder_sform(header: Any, shape: tuple[int, ...]) -> bool:
     heights = 1 / np.linalg.norm(np.linalg.inv(axes), axis=1)[used]
     if np.any((pixdim > lengths * (1 + SPACING_TOLERANCE)) | (pixdim < heights * (1 - SPACING_TOLERANCE))):
         mm = _mm_per_unit(header)
-        raise MpvError(
+        raise ScanError(
             f"has voxels of {spacing_text(mm * lengths)} mm by its sform, but of {spacing_text(mm * pixdim)} mm by "
             "its pixdim. Correct the one that is wrong, or export it again."
         )

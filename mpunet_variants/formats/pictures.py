@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image as Pillow
 from PIL import ImageOps
 
-from mpunet_variants.errors import MpvError
+from mpunet_variants.errors import MpvError, ScanError
 from mpunet_variants.formats.source import Source
 from mpunet_variants.volumes.grid import Grid
 
@@ -35,13 +35,13 @@ def open_picture(path: Path) -> Source:
 
 
 def _decoded(path: Path) -> Pillow.Image:
-    too_large = MpvError(f"has more pixels than the limit of {MAX_PIXELS:,}. Cut it into parts.")
+    too_large = ScanError(f"has more pixels than the limit of {MAX_PIXELS:,}. Cut it into parts.")
     try:
         with Pillow.open(path, formats=FORMATS) as picture:
             if picture.width * picture.height > MAX_PIXELS:
                 raise too_large
             if picture.format != "MPO" and getattr(picture, "is_animated", False):  # a camera's MPO adds previews
-                raise MpvError("has several pages or frames, but one picture was expected. Save a stack as NIfTI.")
+                raise ScanError("has several pages or frames, but one picture was expected. Save a stack as NIfTI.")
             picture.load()
             ImageOps.exif_transpose(picture, in_place=True)
             return picture
@@ -88,14 +88,14 @@ def _labels(path: Path) -> np.ndarray:
         return np.asarray(_palette_labels(picture)[0][np.asarray(picture).T[:, :, None]])
     pixels = _pixels(picture)
     if pixels.shape[3] > 1:
-        raise MpvError("is in colour. Are images and labels swapped? Save labels as grey, 1-bit or palette pictures.")
+        raise ScanError("is in colour. Are images and labels swapped? Save labels as grey, 1-bit or palette pictures.")
     if picture.format in ("JPEG", "MPO"):
         unsure = np.mean((pixels > JPEG_RINGING) & (pixels < 255 - JPEG_RINGING))
         if unsure > 0.01 * np.mean(pixels > 127) or 0 < pixels.max() < 128:
-            raise MpvError("is a JPEG with greys, whose compression has mixed the labels. Save them as PNG.")
+            raise ScanError("is a JPEG with greys, whose compression has mixed the labels. Save them as PNG.")
         return (pixels > 127) * np.uint8(255)
     if pixels.dtype == np.uint8 and pixels.max() == 255 and (greys := len(np.unique(pixels))) > MOST_GREYS:
-        raise MpvError(
+        raise ScanError(
             f"has {greys} greys between black and white. Are images and labels swapped? "
             "If the labels were resized, do that by nearest neighbour."
         )

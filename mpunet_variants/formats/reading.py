@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mpunet_variants.errors import MpvError
+from mpunet_variants.errors import MpvError, ScanError
 from mpunet_variants.formats.dicom_files import dicom_kind
 from mpunet_variants.formats.nifti import open_nibabel
 from mpunet_variants.formats.pictures import open_picture
@@ -48,12 +48,14 @@ def is_picture_file(path: Path) -> bool:
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def errors_about(path: Path | str) -> Iterator[None]:
     """Turn whatever goes wrong with a file into one error that starts with its path."""
     try:
         yield
-    except MpvError as error:
-        raise MpvError(f"{path} {error}") from error
+    except ScanError as error:
+        raise MpvError(f"{path} {error.predicate}") from error
+    except MpvError:
+        raise
     except EOFError as error:
         raise MpvError(f"{path} is truncated. Copy or export it again.") from error
     except MemoryError as error:
@@ -96,7 +98,7 @@ def _as_channels(sources: list[Source]) -> Source:
         return np.concatenate([first.grid.from_canonical(s.grid.to_canonical(s.load())) for s in sources], axis=3)
 
     files = tuple(file for source in sources for file in source.files)
-    with blaming(first.path):
+    with errors_about(first.path):
         return replace(first, files=files, channels=sum(s.channels for s in sources), load=load, echo_times_ms=())
 
 
@@ -112,9 +114,9 @@ def one_echo(source: Source, echo: int) -> Source:
 
 
 def open_file(path: Path, orientation: str | None, series: str | None = None) -> Source:
-    with blaming(path):
+    with errors_about(path):
         if not path.exists():
-            raise MpvError(
+            raise ScanError(
                 "does not exist. Check the path."
                 if not path.is_symlink()
                 else "is a link to a file that is not there. Fetch its content."
@@ -124,16 +126,20 @@ def open_file(path: Path, orientation: str | None, series: str | None = None) ->
         except Exception:
             _check_content(path)
             raise
-    if orientation and not source.oriented:
-        grid = grid_from_spacing(source.grid.shape, source.grid.spacing, orientation)
-        source = replace(source, grid=grid, oriented=True)
-    return replace(source, notes=tuple(f"{path} {note}" for note in source.notes))
+    return with_orientation(replace(source, notes=tuple(f"{path} {note}" for note in source.notes)), orientation)
+
+
+def with_orientation(source: Source, axis_codes: str | None) -> Source:
+    """Stated axes count only where the header has none."""
+    if source.oriented or not axis_codes:
+        return source
+    return replace(source, grid=grid_from_spacing(source.grid.shape, source.grid.spacing, axis_codes), oriented=True)
 
 
 def _open_by_suffix(path: Path, series: str | None) -> Source:
     suffix = "" if path.is_dir() else split_name(path.name)[1]
     if path.is_file() and not path.stat().st_size:
-        raise MpvError("is empty (0 bytes). Copy or export it again.")
+        raise ScanError("is empty (0 bytes). Copy or export it again.")
     if suffix in NIBABEL_SUFFIXES:
         return open_nibabel(path, suffix)
     if suffix in PICTURE_SUFFIXES:
@@ -143,7 +149,7 @@ def _open_by_suffix(path: Path, series: str | None) -> Source:
 
         return open_itk(path, suffix)
     if path.is_file() and not dicom_kind(path):
-        raise MpvError(f"is not in a known format. Use one of {', '.join(SUFFIXES)}, or a DICOM folder.")
+        raise ScanError(f"is not in a known format. Use one of {', '.join(SUFFIXES)}, or a DICOM folder.")
     from mpunet_variants.formats.dicom import open_dicom
 
     return open_dicom(path, series)
@@ -156,11 +162,11 @@ def _check_content(path: Path) -> None:
             start = file.read(512)
         for pattern, kind, suffixes, remedy in IMPOSTORS:
             if re.match(pattern, start, re.DOTALL) and split_name(path.name)[1] not in suffixes:
-                raise MpvError(f"is {kind}. {remedy}.")
+                raise ScanError(f"is {kind}. {remedy}.")
 
 
-def read_image(source: Source) -> Image:
-    with blaming(source.path):
+def load_image(source: Source) -> Image:
+    with errors_about(source.path):
         if source.label_names:
-            raise MpvError("is a segmentation, but an image was expected. Are images and labels swapped?")
+            raise ScanError("is a segmentation, but an image was expected. Are images and labels swapped?")
         return Image.from_array(source.load(), source.grid)

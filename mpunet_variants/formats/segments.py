@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mpunet_variants.errors import MpvError
+from mpunet_variants.errors import ScanError
 from mpunet_variants.formats.source import Source
 from mpunet_variants.support.console import listed
 from mpunet_variants.volumes.grid import Grid
@@ -35,7 +35,7 @@ def segments_source(
     def load() -> np.ndarray:
         [merged, *_], overlaps = layers()
         if overlaps:
-            raise MpvError(f"has segments that overlap: {listed(overlaps)}. Give each voxel to one structure.")
+            raise ScanError(f"has segments that overlap: {listed(overlaps)}. Give each voxel to one structure.")
         return merged[..., None]
 
     return Source(files, grid, 1, True, load, notes=notes, label_names=names, load_layers=lambda: layers()[0])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mpunet_variants.errors import MpvError
+from mpunet_variants.errors import MpvError, ScanError
 from mpunet_variants.volumes.grid import Grid
 
 NIBABEL_SUFFIXES = (".nii.gz", ".nii", ".hdr", ".img", ".hdr.gz", ".img.gz", ".mgz", ".mgh")
@@ -20,7 +20,7 @@ MAX_VOXELS = 2**30  # channels included: 1024 x 1024 x 1024
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A scan whose header has been read. Errors raised here continue a sentence that starts with its path."""
+    """A scan whose header has been read."""
 
     files: tuple[Path, ...]  # every file that holds a part of it
     grid: Grid
@@ -44,7 +44,7 @@ class Source:
     @property
     def path(self) -> Path:
         """The path by which users know a scan."""
-        return self.folder or self.files[0]
+        return self.folder or next(iter(self.files), Path("The image in memory"))
 
     @property
     def is_picture_file(self) -> bool:
@@ -53,15 +53,15 @@ class Source:
     def __post_init__(self) -> None:
         shape, affine = self.grid.shape, self.grid.voxel_to_world
         if min(*shape, self.channels) < 1:
-            raise MpvError(f"is empty: its header gives the shape {shape}. Export it again.")
+            raise ScanError(f"is empty: its header gives the shape {shape}. Export it again.")
         if (voxels := prod(shape) * self.channels) > MAX_VOXELS:
-            raise MpvError(
+            raise ScanError(
                 f"has a header that claims {voxels:,} voxels, above the limit of {MAX_VOXELS:,}. "
                 "Crop or downsample it; if the header is damaged, export it again."
             )
         lengths = np.linalg.norm(affine[:3, :3], axis=0)
         if not np.isfinite(affine).all() or abs(np.linalg.det(affine[:3, :3])) <= 1e-6 * lengths.prod():
-            raise MpvError(
+            raise ScanError(
                 f"has a singular affine, {affine[:3, :3].round(4).tolist()}, so its voxels have no place in the "
                 "world. Correct the header, or export it again."
             )
@@ -80,7 +80,7 @@ def grid_from_spacing(shape: tuple[int, ...], spacing: np.ndarray, axis_codes: s
 def split_shape(shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
     """Return three spatial sides and a channel count."""
     if sum(side > 1 for side in shape[3:]) > 1:
-        raise MpvError(f"has the shape {shape}, but three axes and at most one of channels were expected. Split it.")
+        raise ScanError(f"has the shape {shape}, but three axes and at most one of channels were expected. Split it.")
     return tuple(int(side) for side in (*shape, 1, 1)[:3]), prod(int(side) for side in shape[3:])
 
 
@@ -89,8 +89,8 @@ def spacing_text(spacing: np.ndarray) -> str:
 
 
 def complex_voxels() -> MpvError:
-    return MpvError("holds complex numbers, but real intensities were expected. Save its magnitude.")
+    return ScanError("holds complex numbers, but real intensities were expected. Save its magnitude.")
 
 
 def truncated() -> MpvError:
-    return MpvError("is truncated: it holds fewer voxels than its header claims. Copy or export it again.")
+    return ScanError("is truncated: it holds fewer voxels than its header claims. Copy or export it again.")

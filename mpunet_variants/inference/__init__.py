@@ -1,1 +1,1 @@
-"""The model file, the runtime, the region search and fusion. Nothing here imports Keras."""
+"""The model file, the cascade, fusion, post-processing and quality flags. Nothing here imports Keras."""

@@ -14,18 +14,18 @@ import numpy as np
 from pydantic import model_validator
 
 from mpunet_variants import __version__
+from mpunet_variants.cohort.fingerprint import DatasetFingerprint
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
+from mpunet_variants.inference.localiser import Localiser
 from mpunet_variants.inference.postprocessing import Postprocessing
-from mpunet_variants.inference.search import Scout
-from mpunet_variants.inference.seen import Seen
 from mpunet_variants.settings.schema import Section, Settings
 from mpunet_variants.support.files import PathLike
 
 MODEL_FORMAT = 2
 MODEL_NAME, CHECKPOINT = "model.mpv", "checkpoint.npz"
 MANIFEST, NETWORK, WEIGHTS = "manifest.json", "network.onnx", "weights.npz"
-SCOUT, SCOUT_WEIGHTS = "scout.onnx", "scout_weights.npz"
+LOCALISER, LOCALISER_WEIGHTS = "scout.onnx", "scout_weights.npz"
 MAX_MODEL_BYTES = 2 * 2**30  # unpacked; the papers' largest network needs 0.9 GiB
 MAX_MANIFEST_BYTES = 64 * 2**20
 
@@ -51,7 +51,7 @@ class Origin(Section):
     scout: Settings | None
 
 
-class Effort(Section):
+class TrainingRun(Section):
     budget: tuple[float | None, int | None]  # the minutes or the steps asked for
     steps: int
     seconds: float
@@ -68,10 +68,10 @@ class Manifest(Section):
     written_by: str = __version__
     settings: Settings
     fusions: list[Fusion]  # for the first 1, 2, ... views
-    scout: Scout | None
-    seen: Seen
+    scout: Localiser | None
+    seen: DatasetFingerprint
     validation: Validation
-    effort: Effort
+    effort: TrainingRun
     postprocessing: Postprocessing | None = None
     first_digest: str | None = None  # the file's SHA-256 before its classes were renamed
 
@@ -167,7 +167,7 @@ class ModelFile:
     def verify(self) -> None:
         """Check every member against its checksum."""
         with damage_reported(self.path), zipfile.ZipFile(self.path) as archive:
-            for member in (NETWORK, WEIGHTS, *([SCOUT, SCOUT_WEIGHTS] if self.manifest.scout else [])):
+            for member in (NETWORK, WEIGHTS, *([LOCALISER, LOCALISER_WEIGHTS] if self.manifest.scout else [])):
                 with archive.open(member) as file:
                     while file.read(2**24):
                         pass

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mpunet_variants.formats.writing import WHOLE, fractions
-from mpunet_variants.inference.opinions import Opinions
+from mpunet_variants.inference.agreement import ViewAgreement
 from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.planes.region import Region
 from mpunet_variants.volumes.grid import Grid
@@ -40,15 +40,15 @@ class Prediction:
         self.notes: list[str] = []  # on the scan; each continues a sentence that starts with its name
         self._relabelled = np.zeros(0, int)
 
-    def add(self, piece: Region, probabilities: np.ndarray, opinions: Opinions) -> None:
+    def add(self, piece: Region, probabilities: np.ndarray, agreement: ViewAgreement) -> None:
         piece.put(self.canvas, probabilities.argmax(axis=1))
-        entropy = opinions.entropy()
+        entropy = agreement.entropy()
         self._entropy += float(entropy.sum())
-        self._dice_terms += opinions.dice_terms()
+        self._dice_terms += agreement.dice_terms()
         if self.with_probabilities:
             self._probabilities.append((piece, fractions(probabilities)))
         if self.with_uncertainty:
-            self._uncertainty.append((piece, fractions(opinions.variance() if self.several_views else entropy)))
+            self._uncertainty.append((piece, fractions(agreement.variance() if self.several_views else entropy)))
 
     def finish(self) -> "Prediction":
         indices = self._on_grid(self.canvas, outside=0)

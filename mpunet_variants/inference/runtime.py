@@ -24,7 +24,7 @@ onnxruntime.disable_telemetry_events()
 onnxruntime.set_default_logger_severity(4)
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-REACH = "reach"  # a graph's note of how many pixels away an input can affect an output
+RECEPTIVE_RADIUS = "reach"  # a graph's note of how many pixels away an input can affect an output
 PATCHES_AT_ONCE = 32
 ROWS_BYTES = 64 * 2**20  # one view's probabilities for one piece of a region
 
@@ -46,7 +46,9 @@ class Runtime:
         self._input = self._session.get_inputs()[0].name
         self.on_gpu = CUDA in self._session.get_providers()
         self.settings = settings
-        self._reach = int(self._session.get_modelmeta().custom_metadata_map.get(REACH, 6 * settings.network.multiple))
+        self._reach = int(
+            self._session.get_modelmeta().custom_metadata_map.get(RECEPTIVE_RADIUS, 6 * settings.network.multiple)
+        )
         self.classes = settings.data.class_count
         self.most_rows = ROWS_BYTES // (4 * self.classes)
 
@@ -85,14 +87,14 @@ class Runtime:
         total = total[None, : sides[0], : sides[1]]
         return np.ascontiguousarray(total / total.sum(axis=-1, keepdims=True))
 
-    def view_probabilities(self, image: Image, hints: Image | None, region: Region, view: int) -> np.ndarray:
+    def view_probabilities(self, image: Image, priors: Image | None, region: Region, view: int) -> np.ndarray:
         """Return the region's (rows, classes) probabilities as one view sees them."""
         planes, crop, multiple = self.settings.planes, self.settings.crop, self.settings.network.multiple
         stack = Stack(region, view_steps(image.grid, planes, view))
 
         def predict(box: Box) -> tuple[Box, np.ndarray]:
             count, rows, columns = (box.stop - box.start).tolist()
-            pixels = sample_input(image, hints, planes, stack.box_to_voxel(box), (count, rows, columns))
+            pixels = sample_input(image, priors, planes, stack.box_to_voxel(box), (count, rows, columns))
             stride = planes.patch_stride
             return box, self._run_in_patches(pixels, stride) if stride else self._run_turned(pixels)
 

@@ -7,19 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
-from mpunet_variants.errors import MpvError
+from mpunet_variants.errors import MpvError, ScanError
+from mpunet_variants.inference.agreement import ViewAgreement
 from mpunet_variants.inference.fusion import Fusion
-from mpunet_variants.inference.model_file import NETWORK, SCOUT, ModelFile, damage_reported, model_paths
-from mpunet_variants.inference.opinions import Opinions
+from mpunet_variants.inference.localiser import (
+    PAYING_SHARE,
+    coarse_image,
+    dilated,
+    localiser_priors,
+    touched_neighbours,
+)
+from mpunet_variants.inference.model_file import LOCALISER, NETWORK, ModelFile, damage_reported, model_paths
 from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.inference.prediction import Prediction
 from mpunet_variants.inference.runtime import Runtime
-from mpunet_variants.inference.search import PAYING_SHARE, coarse_image, dilated, scout_hints, touched_neighbours
 from mpunet_variants.planes.region import Region, block_shape
 from mpunet_variants.planes.views import check_extent
 from mpunet_variants.support.files import PathLike
-from mpunet_variants.volumes.contrast import prepared
 from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.preprocessing import prepared
 from mpunet_variants.volumes.volume import Image, LabelMap
 
 
@@ -32,7 +38,7 @@ class Member:
         self.manifest = manifest = self.file.manifest
         with damage_reported(self.file.path):
             self.runtime = Runtime(self.file.read(NETWORK), manifest.settings)
-            self._scout = Runtime(self.file.read(SCOUT), manifest.scout.settings) if manifest.scout else None
+            self._scout = Runtime(self.file.read(LOCALISER), manifest.scout.settings) if manifest.scout else None
 
     def fusion(self, views: int | None) -> Fusion:
         count = len(self.manifest.fusions)
@@ -41,22 +47,22 @@ class Member:
         return self.manifest.fusions[(views or count) - 1]
 
     def inputs(self, image: Image) -> tuple[Image, Image | None]:
-        """The image as this model was trained on it, and any hints. Each fold has its own plan."""
+        """The image as this model was trained on it, and any priors. Each fold has its own plan."""
         block_mm, image = self.manifest.settings.search.block_mm, prepared(image, self.manifest.settings.planes)
-        return image, scout_hints(self._scout, coarse_image(image, block_mm)) if self._scout and block_mm else None
+        return image, localiser_priors(self._scout, coarse_image(image, block_mm)) if self._scout and block_mm else None
 
-    def region(self, grid: Grid, hints: Image | None) -> tuple[tuple[int, ...], np.ndarray] | None:
+    def region(self, grid: Grid, priors: Image | None) -> tuple[tuple[int, ...], np.ndarray] | None:
         """The shape of a block and the blocks to search; None if this model must look everywhere."""
         scout, block_mm = self.manifest.scout, self.manifest.settings.search.block_mm
-        if not (hints and block_mm and scout and scout.margins):
+        if not (priors and block_mm and scout and scout.margins):
             return None
-        return block_shape(grid, block_mm), scout.margins.mask(hints)
+        return block_shape(grid, block_mm), scout.margins.mask(priors)
 
     def probabilities(
-        self, image: Image, hints: Image | None, region: Region, views: int | None, opinions: Opinions
+        self, image: Image, priors: Image | None, region: Region, views: int | None, agreement: ViewAgreement
     ) -> np.ndarray:
         fusion = self.fusion(views)
-        seen = (opinions.add(self.runtime.view_probabilities(image, hints, region, v)) for v in fusion.used_views)
+        seen = (agreement.add(self.runtime.view_probabilities(image, priors, region, v)) for v in fusion.used_views)
         return fusion.probabilities(fusion.scores(seen))
 
 
@@ -76,13 +82,13 @@ class Segmenter:
         """Refuse a scan that the model cannot take, and return the ways in which it is unlike the training scans."""
         planes, seen, grid = self.settings.planes, self.manifest.seen, grid.canonical
         if channels != self.settings.data.channels:
-            raise MpvError(
+            raise ScanError(
                 f"has {channels} channels, echoes or time points, but the model expects "
                 f"{self.settings.data.channels}. Give the channels that it was trained on, or pick one with --echo."
             )
         if grid.is_picture != planes.pictures:
             kinds = ("a 2D picture", "volumes") if grid.is_picture else ("a volume", "2D pictures")
-            raise MpvError("is {}, but the model was trained on {}. Use a model of its kind.".format(*kinds))
+            raise ScanError("is {}, but the model was trained on {}. Use a model of its kind.".format(*kinds))
         check_extent(grid, planes)
         if not planes.pictures:
             seen.check_spacing(grid)
@@ -107,7 +113,7 @@ class Segmenter:
         """Like `segment`, with the views' agreement and any maps that are asked for."""
         again = partial(self.predict, image, views=views, dense=dense, probabilities=True, uncertainty=True)
         grid, inner = image.grid, self.manifest.seen.as_trained(image)
-        image = inner.image
+        image = inner
         notes = self.check(image.grid, image.channels)
         hinted = [(member, member.inputs(image)) for member in self.members]
         several = any(len(member.fusion(views).used_views) > 1 for member in self.members)
@@ -117,13 +123,13 @@ class Segmenter:
                 region, self._values, several, grid, inner.fill, again, probabilities, uncertainty
             )
             for piece in region.pieces(self.runtime.most_rows):
-                opinions = Opinions(piece.rows, len(self._values))
-                total = reduce(iadd, (m.probabilities(*inputs, piece, views, opinions) for m, inputs in hinted))
+                agreement = ViewAgreement(piece.rows, len(self._values))
+                total = reduce(iadd, (m.probabilities(*inputs, piece, views, agreement) for m, inputs in hinted))
                 total /= len(hinted)
-                prediction.add(piece, total, opinions)
+                prediction.add(piece, total, agreement)
             return prediction
 
-        regions = [] if dense else [found for m, (_, hints) in hinted if (found := m.region(image.grid, hints))]
+        regions = [] if dense else [found for m, (_, priors) in hinted if (found := m.region(image.grid, priors))]
         prediction = None
         if len(regions) == len(hinted):
             block = regions[0][0]

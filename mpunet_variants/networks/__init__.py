@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from mpunet_variants.networks.registry import core_names, network_settings, register
+from mpunet_variants.networks.registry import architecture_names, network_settings, register
 
 if TYPE_CHECKING:
     import keras
 
-__all__ = ["build", "core_names", "register"]
+__all__ = ["architecture_names", "build", "register"]
 
 
 def build(name: str, *, channels: int, classes: int, preset: str = "fast") -> "keras.Model":

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpunet_variants.networks.backend import keras, layers
 from mpunet_variants.networks.parts import Subpixels, conv, joined, width_at
-from mpunet_variants.networks.registry import core_body
+from mpunet_variants.networks.registry import architecture_body
 from mpunet_variants.settings.schema import Network
 
 HEAD = "head"  # the start of every head's name
@@ -18,7 +18,7 @@ def assemble(settings: Network, channels: int, classes: int) -> Any:
     if settings.stem > 1:
         x = conv(x, width_at(settings, 0), settings, 2 * settings.stem - settings.stem % 2, stride=settings.stem)
     heads = []
-    for index, features in enumerate(core_body(settings.core)(x, settings)):
+    for index, features in enumerate(architecture_body(settings.core)(x, settings)):
         if settings.has_sigmoid_head(classes):
             pair = layers.Conv2D(
                 2, 3, 1, "same", activation="relu", kernel_initializer="he_normal", name=f"{HEAD}_pair_{index}"

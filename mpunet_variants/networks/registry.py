@@ -15,59 +15,59 @@ PAPER: dict[str, Any] = {"width": 64, "max_width": 8192, "levels": 5, "stem": 1,
 
 
 @dataclass(frozen=True)
-class Core:
+class Architecture:
     body: str | Body  # a string is imported on first use
     paper: dict[str, Any] = field(default_factory=dict)
     fast_share: float = 1  # of the plain U's width, for about the same cost
     chain: dict[str, Any] = field(default_factory=dict)  # under both presets
 
 
-def _bcdu(fast_share: float, **chain: Any) -> Core:
-    return Core(_RETINA + "bcdu", {"sigmoid_head": True}, fast_share, chain)
+def _bcdu(fast_share: float, **chain: Any) -> Architecture:
+    return Architecture(_RETINA + "bcdu", {"sigmoid_head": True}, fast_share, chain)
 
 
 _KNEE, _RETINA = "mpunet_variants.networks.unets:", "mpunet_variants.networks.chains:"
-_CORES = {
-    "unet": Core(_KNEE + "unet", {"width": 64 * 2**0.5}),
-    "unet2plus": Core(_KNEE + "unet2plus", fast_share=2 / 3),
-    "unet2plus-ds": Core(_KNEE + "unet2plus_ds", fast_share=2 / 3),
-    "unet3plus": Core(_KNEE + "unet3plus", fast_share=1 / 2),
-    "unet3plus-ds": Core(_KNEE + "unet3plus_ds", fast_share=1 / 2),
+_ARCHITECTURES = {
+    "unet": Architecture(_KNEE + "unet", {"width": 64 * 2**0.5}),
+    "unet2plus": Architecture(_KNEE + "unet2plus", fast_share=2 / 3),
+    "unet2plus-ds": Architecture(_KNEE + "unet2plus_ds", fast_share=2 / 3),
+    "unet3plus": Architecture(_KNEE + "unet3plus", fast_share=1 / 2),
+    "unet3plus-ds": Architecture(_KNEE + "unet3plus_ds", fast_share=1 / 2),
     "bcdu-d1": _bcdu(2 / 3, depths=(3,)),
     "bcdu-d3": _bcdu(2 / 3, depths=(3,), dense_blocks=3),
     "light-busu": _bcdu(1 / 2, depths=(2, 1)),
     "busu": _bcdu(1 / 2, depths=(4, 3), dense_blocks=3, up_kernel=3),
     "ladder-bcdu": _bcdu(1 / 2, depths=(3, 3), dense_blocks=3),
-    "laddernet": Core(_RETINA + "laddernet", {"width": 10}, 1 / 2, {"depths": (4, 4), "lateral": True}),
+    "laddernet": Architecture(_RETINA + "laddernet", {"width": 10}, 1 / 2, {"depths": (4, 4), "lateral": True}),
 }
 
 
-def core_names() -> list[str]:
-    return list(_CORES)
+def architecture_names() -> list[str]:
+    return list(_ARCHITECTURES)
 
 
 def register(name: str) -> Callable[[Body], Body]:
     """Decorate `body(x, settings) -> [features, ...]` to use it as a core under `name`."""
 
     def add(body: Body) -> Body:
-        if name.lower() in _CORES:
+        if name.lower() in _ARCHITECTURES:
             raise MpvError(f"A core named '{name}' already exists. Choose another name.")
-        _CORES[name.lower()] = Core(body)
+        _ARCHITECTURES[name.lower()] = Architecture(body)
         return body
 
     return add
 
 
-def find_core(name: str) -> Core:
+def find_architecture(name: str) -> Architecture:
     if ":" in name:
-        return Core(name)
-    if name.lower() not in _CORES:
-        raise unknown("core", name, _CORES)
-    return _CORES[name.lower()]
+        return Architecture(name)
+    if name.lower() not in _ARCHITECTURES:
+        raise unknown("core", name, _ARCHITECTURES)
+    return _ARCHITECTURES[name.lower()]
 
 
-def core_body(name: str) -> Body:
-    body = find_core(name).body
+def architecture_body(name: str) -> Body:
+    body = find_architecture(name).body
     try:
         return resolve_name(body) if isinstance(body, str) else body
     except (ImportError, AttributeError, ValueError) as error:
@@ -76,7 +76,7 @@ def core_body(name: str) -> Body:
 
 def network_settings(name: str, preset: str, plain: Network | None = None) -> Network:
     """A core's settings under a preset. Under `fast` they follow from `plain`, the plain U's planned size."""
-    core = find_core(name)
+    core = find_architecture(name)
     name = name if ":" in name else name.lower()
     if preset not in ("fast", "paper"):
         raise unknown("preset", preset, ["fast", "paper"])

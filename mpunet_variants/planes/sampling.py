@@ -31,7 +31,7 @@ def sample_image(
 
 def sample_input(
     image: Image,
-    hints: Image | None,
+    priors: Image | None,
     planes: Planes,
     plane_to_voxel: np.ndarray,
     shape: tuple[int, int, int],
@@ -39,7 +39,7 @@ def sample_input(
 ) -> np.ndarray:
     """Return what the network sees of each plane, (planes, channels, rows, columns).
 
-    The channels are those of the neighbouring planes in order, then those of `hints`, which has its own grid.
+    The channels are those of the neighbouring planes in order, then those of `priors`, which has its own grid.
     """
     count, rows, columns = shape
     wider = plane_to_voxel.copy()
@@ -48,10 +48,10 @@ def sample_input(
     slab = sample_image(image, wider, slab_shape, displacement, compress_above=planes.compress_above)
     # Each plane's channels run on into those of the following planes.
     parts = [as_strided(slab, (count, (2 * planes.context + 1) * image.channels, rows, columns), slab.strides)]
-    if hints:
-        to_hints = hints.grid.world_to_voxel[:3] @ image.grid.voxel_to_world
-        to_hints = to_hints[:, :3] @ plane_to_voxel + to_hints * [0, 0, 0, 1]
-        parts.append(sample_image(hints, to_hints, shape, displacement))
+    if priors:
+        to_priors = priors.grid.world_to_voxel[:3] @ image.grid.voxel_to_world
+        to_priors = to_priors[:, :3] @ plane_to_voxel + to_priors * [0, 0, 0, 1]
+        parts.append(sample_image(priors, to_priors, shape, displacement))
     return np.concatenate(parts, axis=1)
 
 

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from mpunet_variants.errors import MpvError
+from mpunet_variants.errors import ScanError
 from mpunet_variants.settings.schema import Planes
 from mpunet_variants.volumes.grid import Grid
 
@@ -64,7 +64,7 @@ def view_axes(normal: np.ndarray) -> np.ndarray:
 def check_extent(grid: Grid, planes: Planes) -> None:
     """Refuse a scan that would take hours to cover, which is nearly always a wrong unit."""
     if np.prod(grid.extent_mm / planes.pixel_mm + 1) * planes.pixel_mm / planes.step_mm > MAX_PIXELS_PER_VIEW:
-        raise MpvError(
+        raise ScanError(
             f"spans {grid.extent_mm.max():.0f} mm, too much for pixels of {planes.pixel_mm:.3g} mm. "
             "Check the spacing and its unit in the header, or crop the scan."
         )
@@ -72,7 +72,7 @@ def check_extent(grid: Grid, planes: Planes) -> None:
 
 def view_steps(grid: Grid, planes: Planes, view: int) -> np.ndarray:
     """Return the world steps, in mm, to a view's next plane, row and column, as a matrix's columns."""
-    axes = view_axes(np.eye(3)[np.argmin(grid.shape)] if planes.pictures else np.array(planes.views[view]))
+    axes = view_axes(np.eye(3)[grid.flat_axis] if planes.pictures else np.array(planes.views[view]))
     if planes.pictures or (planes.stored_slices and view == 0):
         slice_mm = float(np.abs(axes[:, 0]) @ grid.spacing)
         step_mm = slice_mm * max(1, round(planes.step_mm / slice_mm))

@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image as Pillow
 
-from mpunet_variants.reports.colours import class_colours
+from mpunet_variants.formats.colours import class_colours
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import IGNORED, Image, LabelMap
 
@@ -15,7 +15,7 @@ PANEL = 240  # pixels along a side of a thumbnail's plane
 
 def shown_planes(grid: Grid) -> dict[int, str]:
     """The axes to look along, with their planes' names."""
-    return {int(np.argmin(grid.shape)): ""} if grid.is_picture else dict(enumerate(("sagittal", "coronal", "axial")))
+    return {grid.flat_axis: ""} if grid.is_picture else dict(enumerate(("sagittal", "coronal", "axial")))
 
 
 def busiest_slices(labels: LabelMap) -> list[int]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mpunet_variants.reports.colours import class_colours
+from mpunet_variants.formats.colours import class_colours
 from mpunet_variants.reports.pages import render
 from mpunet_variants.support.tables import table_bytes
 

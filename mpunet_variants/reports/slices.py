@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from mpunet_variants.reports.colours import class_colours
+from mpunet_variants.formats.colours import class_colours
 from mpunet_variants.reports.figures import as_text
 from mpunet_variants.reports.overlays import busiest_slices, overlay, shown_planes
 from mpunet_variants.volumes.grid import Grid

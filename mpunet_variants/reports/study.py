@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from mpunet_variants.analysis.results import Results
+from mpunet_variants.evaluation.results import Results
 from mpunet_variants.reports.figures import figure_bytes
 from mpunet_variants.reports.pages import render
 from mpunet_variants.reports.study_figures import FIGURE_NAMES, study_figures

@@ -9,13 +9,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from mpunet_variants.analysis.results import Results, case_of_row
-from mpunet_variants.analysis.scores import read_as_scored
-from mpunet_variants.analysis.statistics import RUN, subject_dice
 from mpunet_variants.errors import MpvError
+from mpunet_variants.evaluation.results import Results, case_of_row
+from mpunet_variants.evaluation.scores import read_as_scored
+from mpunet_variants.evaluation.statistics import RUN, subject_dice
+from mpunet_variants.formats.colours import class_colours
 from mpunet_variants.formats.labels import on_grid_of, open_labels, widened
-from mpunet_variants.formats.reading import read_image
-from mpunet_variants.reports.colours import class_colours
+from mpunet_variants.formats.reading import load_image
 from mpunet_variants.reports.figures import as_text
 from mpunet_variants.reports.overlays import busiest_slices, overlay, shown_planes
 from mpunet_variants.reports.slices import add_class_legend, show_plane
@@ -116,7 +116,7 @@ def _median_case(results: Results) -> Iterator[Plate]:
     }
     reference = case.open_labels(reading, classes)
     reference = on_grid_of(reference, scan) if scan else reduce(widened, predictions.values(), reference)
-    truth, image = read_as_scored(reference, classes, ignore), read_image(scan) if scan else None
+    truth, image = read_as_scored(reference, classes, ignore), load_image(scan) if scan else None
     guesses = {title: read_as_scored(on_grid_of(s, reference), classes, ignore) for title, s in predictions.items()}
     yield Plate(
         "median_case",
@@ -141,7 +141,7 @@ def _side_by_side(
     panels = {"reference": truth} | guesses
     rows, columns = -(-len(panels) // 3), min(3, len(panels))
     figure = Figure((3.2 * columns, 2.9 * rows + 0.4), layout="constrained")
-    axis = int(np.argmin(truth.grid.shape) if truth.grid.is_picture else np.argmax(truth.grid.spacing.round(2)))
+    axis = int(truth.grid.flat_axis if truth.grid.is_picture else np.argmax(truth.grid.spacing.round(2)))
     index = busiest_slices(truth)[axis]
     for number, (title, labels) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, columns, number)

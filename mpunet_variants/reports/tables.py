@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.cbook import boxplot_stats
 
-from mpunet_variants.analysis.pooled import POOLED
-from mpunet_variants.analysis.results import Results
-from mpunet_variants.analysis.statistics import (
+from mpunet_variants.evaluation.pooled import POOLED
+from mpunet_variants.evaluation.results import Results
+from mpunet_variants.evaluation.statistics import (
     RUN,
     class_summary,
     model_tests,

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 from skimage.measure import marching_cubes
 
-from mpunet_variants.analysis.plates import Plate
+from mpunet_variants.morphometry.plates import Plate
 from mpunet_variants.reports.figures import as_text, figure_bytes
 
 TOP_MM = 5  # of the colour scale, unless a plate is thicker: the same for all scans, so that they can be compared

@@ -12,8 +12,13 @@ from mpunet_variants.errors import MpvWarning
 
 LOG_LINE_SECONDS = 30  # where output is a file, a line this often stands in for the bar
 
-# No markup: file names with brackets must print as they are. Set `console.quiet` for silence.
-console = Console(markup=False, highlight=False, emoji=False)
+# No markup: file names with brackets must print as they are. The command line turns `quiet` off.
+console = Console(markup=False, highlight=False, emoji=False, quiet=True)
+
+
+def set_verbose(verbose: bool = True) -> None:
+    """Print progress, tables and next steps, as the command line does. The library is silent until then."""
+    console.quiet = not verbose
 
 
 def say(message: str) -> None:
@@ -24,12 +29,22 @@ def warn(message: str) -> None:
     warnings.warn(message, MpvWarning, stacklevel=2)
 
 
+def notice(message: str) -> None:
+    """Say what was passed over or moved. Where nothing is printed, it becomes a warning."""
+    if console.quiet:
+        warn(message)
+    else:
+        say(message)
+
+
 def listed(names: Iterable[object], most: int = 8) -> str:
     texts = [str(name) for name in names]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
 
 
 def say_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    if console.quiet:
+        return
     from rich import box
     from rich.table import Table
 
@@ -54,7 +69,7 @@ def progress(title: str) -> Iterator[Callable[[float, str], None]]:
         console=console,
         transient=True,
         refresh_per_second=2,
-        disable=not console.is_terminal,
+        disable=console.quiet or not console.is_terminal,
     )
     task = bar.add_task("", total=1)
     first: tuple[float, float] | None = None
@@ -72,10 +87,10 @@ def progress(title: str) -> Iterator[Callable[[float, str], None]]:
             logged = now
             say(f"{title} {fraction:.0%}  {note}")
 
-    if console.is_terminal:
+    if not bar.disable:
         bar.start()
     try:
         yield update
     finally:
-        if console.is_terminal:
+        if not bar.disable:
             bar.stop()

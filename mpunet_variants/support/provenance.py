@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from mpunet_variants.errors import MpvError
-from mpunet_variants.support.console import say
+from mpunet_variants.support.console import notice
 from mpunet_variants.support.files import check_writable, digest_text, relative, write_bytes
 
 RECORDS = ".mpv"
@@ -69,7 +69,7 @@ class OutputFolder:
         kept = self._free_name(name)
         kept.parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).rename(kept)
-        say(f"{self.path / name} is not as mpv wrote it, so it is kept as {kept}.")
+        notice(f"{self.path / name} is not as mpv wrote it, so it is kept as {kept}.")
 
     def adopt(self, name: str, digests: Iterable[str]) -> None:
         """Record that mpv wrote a file with one of these SHA-256 digests, as another record has shown."""

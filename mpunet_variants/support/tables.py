@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpunet_variants.errors import MpvError
-from mpunet_variants.support.console import listed, say
+from mpunet_variants.support.console import listed, notice, say
 from mpunet_variants.support.files import read_text
 
 SEPARATORS = ",;\t|"
@@ -112,7 +112,7 @@ def read_users_table(path: Path, required: Sequence[str], optional: Sequence[str
             _check_agreement(path, key, first, rival)
     unused = [column for column in columns if column not in [used[0] for used in found.values()]]
     if titles := [column.title or "one without a name" for column in unused if column.title or any(column.cells)]:
-        say(f"{path}: these columns are not used: {', '.join(titles)}.")
+        notice(f"{path}: these columns are not used: {', '.join(titles)}.")
     cells = {key: _with_unit(used[0]) if key == "visit" else used[0].cells for key, used in found.items()}
     if "subject" in cells:
         cells["subject"] = tuple("" if _NO_VALUE.fullmatch(cell) else cell for cell in cells["subject"])

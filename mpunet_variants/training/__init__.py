@@ -1,1 +1,1 @@
-"""The plan, batches, losses, the loop and export."""
+"""The training pipeline: batches, the loop, checkpoints, and fitting the fusion."""

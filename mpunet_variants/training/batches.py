@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.spatial.transform import Rotation
 
-from mpunet_variants.cohort.store import Scan, Store, Summary
+from mpunet_variants.cohort.cache import Cache, CachedCase, CaseProperties
 from mpunet_variants.planes.elastic import draw_displacement
 from mpunet_variants.planes.sampling import NO_DISPLACEMENT, sample_classes, sample_input
 from mpunet_variants.planes.views import SYMMETRIES, plane_to_voxel, view_steps
@@ -40,14 +40,14 @@ class _Pose:
 class Batches:
     def __init__(
         self,
-        store: Store,
-        scans: Sequence[Summary],
-        hints: Mapping[str, Summary],
+        cache: Cache,
+        scans: Sequence[CaseProperties],
+        priors: Mapping[str, CaseProperties],
         settings: Settings,
         strength: float = 1,
     ) -> None:
-        """`hints` has any scout's answer by each scan's key. `strength` scales the augmentation."""
-        self._store, self._scans, self._hints, self._settings = store, scans, hints, settings
+        """`priors` has any scout's answer by each scan's key. `strength` scales the augmentation."""
+        self._cache, self._scans, self._priors, self._settings = cache, scans, priors, settings
         full = settings.augmentation
         weakened = {name: strength * getattr(full, name) for name in SCALED_BY_STRENGTH}
         self._augmentation = full.model_copy(update=weakened)
@@ -128,8 +128,8 @@ class Batches:
             slices.append(self._cut(rng, number, pose, corner, -np.append(0, start + (settings.crop - 1) / 2)))
         return slices
 
-    def _scan(self, number: int) -> Scan:
-        return self._store.scan(self._scans[number])
+    def _scan(self, number: int) -> CachedCase:
+        return self._cache.scan(self._scans[number])
 
     def _poses(self, rng: np.random.Generator, count: int) -> list[_Pose]:
         planes, augmentation = self._settings.planes, self._augmentation
@@ -148,7 +148,7 @@ class Batches:
         mirrored: np.ndarray = (rng.random(count) < 0.5 * augmentation.mirror) & ~plain
         return [_Pose(*pose) for pose in zip(views.tolist(), matrices, mirrored.tolist(), plain.tolist(), strict=True)]
 
-    def _posed_steps(self, number: int, scan: Scan, pose: _Pose) -> np.ndarray:
+    def _posed_steps(self, number: int, scan: CachedCase, pose: _Pose) -> np.ndarray:
         if (number, pose.view) not in self._steps:
             self._steps[number, pose.view] = view_steps(scan.image.grid, self._settings.planes, pose.view)
         steps = self._steps[number, pose.view]
@@ -178,8 +178,8 @@ class Batches:
             displacement, weight = draw_displacement((crop, crop), alpha, sigma, rng), augmentation.elastic_weight
         lookup, shape = scan.labels.lookup(data.classes, data.ignore_label), (crop, crop, data.class_count)
         shares = sample_classes(scan.labels.indices, lookup, matrix, shape, displacement, linear=planes.linear)
-        hints = self._store.scan(self._hints[self._scans[number].key]).image if self._hints else None
-        pixels = sample_input(scan.image, hints, planes, matrix, (1, crop, crop), displacement)[0]
+        priors = self._cache.scan(self._priors[self._scans[number].key]).image if self._priors else None
+        pixels = sample_input(scan.image, priors, planes, matrix, (1, crop, crop), displacement)[0]
         intensities = pixels[: settings.image_channels].reshape(-1, settings.plane_channels, crop, crop)
         gain, offset = rng.standard_normal((2, settings.plane_channels, 1, 1), np.float32) * augmentation.intensity
         intensities *= np.exp(gain)

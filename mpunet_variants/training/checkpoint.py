@@ -11,9 +11,9 @@ from pydantic import BaseModel
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
+from mpunet_variants.inference.localiser import Margins
 from mpunet_variants.inference.model_file import Origin, Validation
 from mpunet_variants.inference.postprocessing import Postprocessing
-from mpunet_variants.inference.search import Margins
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.files import atomic
 

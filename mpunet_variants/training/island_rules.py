@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from mpunet_variants.inference.components import Components
 from mpunet_variants.inference.postprocessing import SPECK_VOXELS, IslandRule, Postprocessing
-from mpunet_variants.inference.votes import dice_of
+from mpunet_variants.training.fusion_samples import dice_of
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import IGNORED
 

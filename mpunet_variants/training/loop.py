@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpunet_variants.errors import MpvError
-from mpunet_variants.inference.votes import dice_of
 from mpunet_variants.support.console import progress, say
 from mpunet_variants.training.batches import TRAINING_STREAM, VALIDATION_STREAM, Batch, Batches
 from mpunet_variants.training.checkpoint import Arrays, Progress
+from mpunet_variants.training.fusion_samples import dice_of
 from mpunet_variants.training.trainer import OutOfMemoryError, Trainer, smaller_batch
 
 WARM_UP = 0.03  # of the schedule

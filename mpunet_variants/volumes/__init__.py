@@ -1,1 +1,1 @@
-"""A grid, an image, a label map; reading and writing."""
+"""A grid, an image, a label map; padding and intensity normalisation."""

@@ -15,7 +15,12 @@ LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])  # and back
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A lattice of voxels. Indices mark voxel centres; the world is RAS+ millimetres."""
+    """A lattice of voxels. Indices mark voxel centres; the world is RAS+ millimetres, as in nibabel's affines.
+
+    >>> grid = Grid((160, 384, 384), np.diag([0.7, 0.36, 0.36, 1]))
+    >>> grid.extent_mm.round().tolist()
+    [112.0, 138.0, 138.0]
+    """
 
     shape: tuple[int, ...]
     voxel_to_world: np.ndarray  # (4, 4), float64
@@ -43,6 +48,11 @@ class Grid:
     @property
     def is_picture(self) -> bool:
         return min(self.shape) == 1
+
+    @property
+    def flat_axis(self) -> int:
+        """The axis along which a picture has its one pixel."""
+        return int(np.argmin(self.shape))
 
     @property
     def across(self) -> int:

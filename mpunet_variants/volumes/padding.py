@@ -1,6 +1,6 @@
 """Find what was added around a scan: constant borders, and fill in the corners of what they enclose."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -18,19 +18,13 @@ COLUMN_SHARE = 0.9  # of a circle's fill, which runs through every slice
 FLOOR_GAP = 0.5  # of the spread: a darkest value this near to the other voxels is the scan's own
 
 
-@dataclass(frozen=True, eq=False)
-class Unpadded:
-    image: Image
-    fill: np.ndarray | None = None  # where `image` holds its background in place of fill
-
-
-def unpadded(image: Image, *, keep_own: bool = False) -> Unpadded:
+def unpadded(image: Image, *, keep_own: bool = False) -> Image:
     """The image without borders and fill, scaled by what remains.
 
     `keep_own` spares those that the scan may have come with, as it always does in a picture.
     """
     image = without_borders(image, keep_own=keep_own or image.grid.is_picture)
-    return Unpadded(image) if image.grid.is_picture else without_fill(image, keep_own=keep_own)
+    return image if image.grid.is_picture else without_fill(image, keep_own=keep_own)
 
 
 def without_borders(image: Image, *, keep_own: bool) -> Image:
@@ -43,10 +37,10 @@ def without_borders(image: Image, *, keep_own: bool) -> Image:
     return Image(voxels, image.grid.cropped(box), _scaling(voxels), image.non_finite)
 
 
-def without_fill(image: Image, *, keep_own: bool) -> Unpadded:
+def without_fill(image: Image, *, keep_own: bool) -> Image:
     fill = _fill(image.voxels, keep_own=keep_own)
     if fill is None:
-        return Unpadded(image)
+        return image
     voxels = image.voxels.copy()
     if max(fill.all(axis).mean() for axis in range(3)) > COLUMN_SHARE * fill.mean():
         # A circle hides part of the field that other scans are scaled by. Its rim is the best guess at that part.
@@ -55,7 +49,7 @@ def without_fill(image: Image, *, keep_own: bool) -> Unpadded:
     else:
         scaling = _scaling(voxels[~fill])
     voxels[fill] = scaling[:, 0]
-    return Unpadded(replace(image, voxels=voxels, scaling=scaling), fill)
+    return replace(image, voxels=voxels, scaling=scaling, fill=fill)
 
 
 def _scaling(voxels: np.ndarray) -> np.ndarray:

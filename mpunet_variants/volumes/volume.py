@@ -1,12 +1,12 @@
 """Voxels together with their grid."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 
-from mpunet_variants.errors import MpvError
+from mpunet_variants.errors import MpvError, ScanError
 from mpunet_variants.settings.schema import MAX_CLASSES
 from mpunet_variants.support.console import listed
 from mpunet_variants.volumes.borders import inner_box, with_own_borders
@@ -24,16 +24,26 @@ BLANK_SHARE = 0.25  # of the brightness inside a field of view
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """Finite intensities on a canonical grid: (x, y, z, channels), C-ordered, as int16 or float32."""
+    """A scan's intensities. Make one with `read_image` or `from_array`.
+
+    `voxels` are (x, y, z, channels) on `grid`, whose axes lie nearest to RAS; finite, C-ordered, int16 or float32.
+
+    >>> grid = Grid((4, 3, 2), np.diag([-2.0, 1, 1, 1]))  # the first axis runs to the left, in steps of 2 mm
+    >>> Image.from_array(np.arange(24).reshape(4, 3, 2), grid).voxels[:, 0, 0, 0].tolist()
+    [18, 12, 6, 0]
+    """
 
     voxels: np.ndarray
     grid: Grid
     scaling: np.ndarray  # (channels, 3): the background, then the centre and spread of `(x - centre) / spread`
     non_finite: int = 0  # voxels that were NaN or infinite
+    stored_grid: Grid | None = None  # `grid` in the axis order that the voxels came in
+    fill: np.ndarray | None = None  # (x, y, z): where the background stands in for a scanner's fill
 
     @classmethod
     def from_array(cls, voxels: np.ndarray, grid: Grid) -> "Image":
-        """Take (x, y, z[, channels]) voxels in any axis order. NaN and infinity become background."""
+        """Take (x, y, z[, channels]) voxels in the axis order of `grid`. NaN and infinity become background."""
+        _check_shape(voxels, grid)
         voxels = grid.to_canonical(voxels.reshape(*grid.shape, -1))
         fits_int16 = np.can_cast(voxels.dtype, np.int16) or (voxels.dtype.kind in "iu" and _within_int16(voxels))
         voxels = c_ordered(voxels, np.int16 if fits_int16 else np.float32)
@@ -44,9 +54,9 @@ class Image:
             np.copyto(voxels, voxels[box].min(axis=(0, 1, 2), where=finite[box], initial=0), where=~finite)
         channels = voxels.reshape(-1, voxels.shape[-1]).T
         if all(channel.min() == channel.max() for channel in channels):
-            raise MpvError(f"is constant (every voxel is {voxels.flat[0]:g}), but an image was expected. Replace it.")
+            raise ScanError(f"is constant (every voxel is {voxels.flat[0]:g}), but an image was expected. Replace it.")
         scaling = np.array([robust_scaling(channel) for channel in channels], np.float32)
-        return cls(voxels, grid.canonical, scaling, non_finite)
+        return cls(voxels, grid.canonical, scaling, non_finite, grid)
 
     @property
     def channels(self) -> int:
@@ -66,15 +76,23 @@ class Image:
 
 @dataclass(frozen=True, eq=False)
 class LabelMap:
-    """Labels on a canonical grid, in one byte a voxel: `values[indices]` is what the user's file holds."""
+    """A scan's labels, in one byte a voxel: `values[indices]` are the label values on `grid`, nearest to RAS.
+
+    >>> grid = Grid((3, 1, 1), np.diag([-1.0, 1, 1, 1]))
+    >>> labels = LabelMap.from_array(np.array([0, 300, 7]).reshape(3, 1, 1), grid)
+    >>> labels.values.tolist(), labels.to_array().ravel().tolist()
+    ([0, 7, 300], [0, 300, 7])
+    """
 
     indices: np.ndarray  # (x, y, z), C-ordered
     values: np.ndarray  # starts with 0, the background
     grid: Grid
+    stored_grid: Grid | None = None  # `grid` in the axis order that the labels came in
 
     @classmethod
     def from_array(cls, voxels: np.ndarray, grid: Grid) -> "LabelMap":
-        """Take (x, y, z) label values in any axis order. NaN is background."""
+        """Take (x, y, z) label values in the axis order of `grid`. NaN is background."""
+        _check_shape(voxels, grid)
         voxels = grid.to_canonical(voxels.reshape(grid.shape))
         voxels = c_ordered(voxels, voxels.dtype.newbyteorder("=")).reshape(-1)
         labelled = voxels != 0
@@ -84,13 +102,13 @@ class LabelMap:
         values = np.unique(found)
         values = values[values != 0]
         if len(values) > MAX_CLASSES or _is_like_an_image(voxels.reshape(grid.canonical.shape), found, len(values)):
-            raise MpvError(
+            raise ScanError(
                 f"has {len(values)} different values ({listed(values.tolist())}), like an image. Are images and "
                 f"labels swapped? Labels are regions of whole numbers, with at most {MAX_CLASSES} classes."
             )
         indices = np.zeros(len(voxels), np.uint8)
         indices[labelled] = (np.searchsorted(values, found) + 1) * (found != 0)
-        return cls(indices.reshape(grid.canonical.shape), np.append(0, values.astype(np.int64)), grid.canonical)
+        return cls(indices.reshape(grid.canonical.shape), np.append(0, values.astype(np.int64)), grid.canonical, grid)
 
     def on(self, grid: Grid) -> "LabelMap":
         """Cropped, or padded with background, to another grid on the same lattice."""
@@ -103,7 +121,7 @@ class LabelMap:
         values = np.append(0, values[values != 0])
         lookup = np.full(256, IGNORED, np.uint8)
         lookup[: len(wanted)] = [values.tolist().index(value) for value in wanted]
-        return LabelMap(lookup[self.indices], values, self.grid)
+        return replace(self, indices=lookup[self.indices], values=values)
 
     def counts(self) -> dict[int, int]:
         """The voxels of each label."""
@@ -135,13 +153,24 @@ class LabelMap:
             return LabelMap(self.indices, np.array([0, *wanted]), self.grid)
         return self
 
-    def to_array(self, grid: Grid) -> np.ndarray:
-        """The label values in the axis order of `grid`, in the narrowest type that holds them."""
+    def to_array(self, grid: Grid | None = None) -> np.ndarray:
+        """The (x, y, z) label values in the narrowest type, in the axis order of `grid`, or that they came in."""
+        grid = grid or self.stored_grid or self.grid
+        if not grid.same_voxels(self.grid):
+            raise MpvError(f"The labels lie on {self.grid}, not on {grid}. Give the grid of their own scan.")
         stored = c_ordered(grid.from_canonical(self.indices).T, np.uint8).T
         if np.array_equal(self.values, np.arange(len(self.values))):
             return stored
         dtype = np.result_type(*map(np.min_scalar_type, (self.values.min(), self.values.max())))
         return np.asarray(self.values.astype(dtype)[stored])
+
+
+def _check_shape(voxels: np.ndarray, grid: Grid) -> None:
+    if voxels.shape[:3] != grid.shape[: voxels.ndim] or voxels.size % grid.size:
+        raise ScanError(
+            f"has the shape {voxels.shape}, but its grid has {grid.shape}. Give the array in the grid's axis order; "
+            "SimpleITK's arrays are reversed, so give its image itself."
+        )
 
 
 def is_white(values: set[int]) -> bool:
@@ -171,7 +200,7 @@ def _rounded(labels: np.ndarray) -> np.ndarray:
     whole = np.rint(labels)
     if (wrong := labels[np.abs(labels - whole) > WHOLE_NUMBER_TOLERANCE]).size:
         seen = listed((f"{value:.4g}" for value in np.unique(wrong[:1000])), 5)
-        raise MpvError(
+        raise ScanError(
             f"has values such as {seen}, but labels are whole numbers. Are images and labels swapped? "
             "If the labels were resampled, do that by nearest neighbour."
         )

@@ -1,0 +1,1 @@
+"""Scores, statistics, and cross-validation."""

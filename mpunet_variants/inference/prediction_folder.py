@@ -1,0 +1,241 @@
+"""A folder of predictions: what made each, so that no work is repeated, mixed or lost."""
+
+import re
+import uuid
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from mpunet_variants.errors import MpvError
+from mpunet_variants.formats.colours import colour_tables
+from mpunet_variants.formats.labels import load_labels, open_labels
+from mpunet_variants.reports.quality import Quality, quality_files, thumbnail_name
+from mpunet_variants.settings.schema import Data
+from mpunet_variants.support.console import listed
+from mpunet_variants.support.files import digest_text, write_bytes
+from mpunet_variants.support.provenance import RECORDS, OutputFolder
+
+CORRECTED = "corrected"  # where a corrected label map goes when it is replaced; beside it, it would pass for a case
+
+
+class Record(BaseModel):
+    """What made one case's prediction."""
+
+    recipe: str  # a digest of the model and of the options that affect the labels
+    input_path: str  # digests too
+    input_contents: str
+    names: list[str] = []  # of its files in the folder, the label map first
+    quality: Quality | None = None
+    # Format 1 held the files' digests here, and those of the files that they replaced.
+    files: dict[str, str] = Field({}, exclude=True)
+    replaced: dict[str, str] = Field({}, exclude=True)
+
+    @model_validator(mode="after")
+    def _named(self) -> Self:
+        self.names = self.names or list(self.files)
+        if not self.names:
+            raise ValueError("a record names its files")
+        return self
+
+    @property
+    def purpose(self) -> str:
+        return digest_text(self.recipe, self.input_contents)
+
+
+class Status(Enum):
+    TO_DO = auto()
+    DONE = auto()
+    CORRECTED = auto()
+
+
+@dataclass(frozen=True)
+class PredictionFolder:
+    path: Path
+
+    def files(self, purpose: str = "") -> OutputFolder:
+        return OutputFolder(self.path, purpose, aside=CORRECTED)
+
+    def record(self, case: str) -> Record | None:
+        try:
+            return Record.model_validate_json(self._record_path(case).read_bytes())
+        except (OSError, ValidationError):
+            return None
+
+    def records(self) -> dict[str, Record]:
+        """Of the cases whose label map is there."""
+        found = {path.stem: self.record(path.stem) for path in sorted((self.path / RECORDS).glob("*.json"))}
+        return {case: record for case, record in found.items() if record and (self.path / record.names[0]).exists()}
+
+    def is_corrected(self, record: Record) -> bool:
+        name = record.names[0]
+        if record.files:
+            return self.files().digest(name) not in (None, record.files[name], record.replaced.get(name))
+        return (self.path / name).exists() and not self.files().wrote(name)
+
+    def status(self, case: str, wanted: Record) -> Status:
+        """Raises if the files that `wanted` names hold other work."""
+        record = self._migrated(case)
+        if not record:
+            self.files(wanted.purpose).claim(wanted.names, overwrite=False)
+            return Status.TO_DO
+        labels = self.path / record.names[0]
+        if not labels.exists():
+            return Status.TO_DO
+        if record.purpose == wanted.purpose:
+            if self.is_corrected(record):
+                return Status.CORRECTED
+            done = all(map(self.files(wanted.purpose).is_this_work, wanted.names))
+            return Status.DONE if done else Status.TO_DO
+        if self.is_corrected(record):
+            raise MpvError(
+                f"{labels} was corrected by hand, but its scan or model has changed since. Choose another folder, "
+                f"or add --overwrite, which keeps the correction in {self.path / CORRECTED}."
+            )
+        if record.input_path != wanted.input_path or record.recipe != wanted.recipe:
+            raise MpvError(f"{labels} was made from another scan or model. Choose another folder, or add --overwrite.")
+        return Status.TO_DO  # the scan itself was replaced, so its prediction is stale
+
+    def write(self, case: str, record: Record, contents: dict[str, bytes], thumbnail: bytes) -> None:
+        """The label map goes last, so that a kill at any moment leaves the case to do."""
+        files, old = self.files(record.purpose), self._migrated(case)
+        further = [name for name in old.names if name not in contents] if old else []
+        # Maps that were not asked for this time still hold, if nothing else has changed. A second label map never does.
+        kept = [name for name in further if old and old.purpose == record.purpose and name != old.names[0]]
+        for name in set(further) - set(kept):
+            files.remove(name)
+        record = record.model_copy(update={"names": [*record.names, *kept]})
+        write_bytes(self._record_path(case), record.model_dump_json().encode())
+        files.write(thumbnail_name(case), thumbnail, durable=False)
+        for name in reversed(contents):
+            files.write(name, contents[name])
+
+    def remove(self, case: str) -> None:
+        if record := self._migrated(case):
+            for name in [*record.names, thumbnail_name(case)]:
+                self.files().remove(name)
+            self._record_path(case).unlink()
+
+    @contextmanager
+    def reserved(self, recipes: list[str], cases: Collection[str], *, overwrite: bool) -> Iterator[None]:
+        """Keep other models and options out of the folder; runs of the same `recipes` may share it."""
+        running = self.path / RECORDS / "running"
+        running.mkdir(parents=True, exist_ok=True)
+        own = FileLock(running / f"{recipes[0]}.{uuid.uuid4().hex}")
+        with FileLock(self.path / RECORDS / "lock"):
+            if any(_is_held(lock) and lock.stem not in recipes for lock in list(running.iterdir())):
+                raise MpvError(
+                    f"Another mpv process is predicting into {self.path} with another model or other options. "
+                    "Choose another folder."
+                )
+            others = [case for case, record in self.records().items() if record.recipe not in recipes]
+            if staying := [case for case in others if not overwrite or case not in cases]:
+                raise MpvError(
+                    f"{self.path} holds predictions by another model or with other options: {listed(staying)}. Mixing "
+                    "them would falsify the measures. Choose another folder, or predict them all with --overwrite."
+                )
+            for case in others:  # at once, or a stop midway would leave a mix
+                self.remove(case)
+            own.acquire()
+        try:
+            yield
+        finally:
+            own.release()
+            Path(own.lock_file).unlink(missing_ok=True)
+
+    def _migrated(self, case: str) -> Record | None:
+        """The case's record, after moving a format 1 record's digests into the folder's stamps."""
+        record = self.record(case)
+        if record and record.files:
+            files = self.files(record.purpose)
+            for name, digest in record.files.items():
+                files.adopt(name, [digest])
+                if name in record.replaced and files.digest(name) == record.replaced[name] != digest:
+                    self.files().adopt(name, [record.replaced[name]])  # killed between the record and the file
+            files.adopt(thumbnail_name(case), filter(None, [files.digest(thumbnail_name(case))]))
+            record.files = record.replaced = {}
+            write_bytes(self._record_path(case), record.model_dump_json().encode())
+        return record
+
+    def _record_path(self, case: str) -> Path:
+        return self.path / RECORDS / f"{case}.json"
+
+
+def _is_held(path: Path) -> bool:
+    """Whether the run that made this lock is alive. A dead one's lock is removed."""
+    try:
+        with FileLock(path, blocking=False):
+            path.unlink(missing_ok=True)
+    except Timeout:
+        return True
+    return False
+
+
+def remove_predictions(folder: Path, cases: Iterable[str] | None = None) -> None:
+    """Delete what mpv wrote for these cases, or for all. A corrected label map is moved aside."""
+    predictions = PredictionFolder(folder)
+    for case in predictions.records() if cases is None else cases:
+        predictions.remove(case)
+
+
+def read_recipes(folder: Path) -> dict[str, str]:
+    """For each case, a digest of the model and the options that made it."""
+    return {case: record.recipe for case, record in PredictionFolder(folder).records().items()}
+
+
+def read_quality(folder: Path) -> dict[str, Quality]:
+    """Of each prediction in the folder. One that was corrected by hand has its own volumes."""
+    predictions, data = PredictionFolder(folder), read_classes(folder)
+    found = {}
+    for case, record in predictions.records().items():
+        if quality := record.quality:
+            corrected = predictions.is_corrected(record)
+            found[case] = _of_correction(quality, folder / record.names[0], data) if corrected else quality
+    return found
+
+
+def _of_correction(predicted: Quality, path: Path, data: Data | None) -> Quality:
+    """What was said of the scan still holds; what was said of the prediction does not."""
+    flags = [flag for flag in predicted.flags if re.fullmatch(r"unlike training: (?!.* volume$).*", flag)]
+    volumes: dict[str, float] = {}
+    try:
+        names = data.classes if data else {}
+        labels = load_labels(open_labels(path), names)
+        counts = labels.counts()
+        volumes = {name: round(counts.get(value, 0) * labels.grid.voxel_mm3, 3) for value, name in names.items()}
+    except MpvError:
+        flags = ["unreadable", *flags]
+    return Quality(agreement=None, entropy=0, flags=flags, unit=predicted.unit, volumes=volumes, corrected=True)
+
+
+def write_overview(folder: Path, data: Data) -> dict[str, Quality]:
+    """Write the class names, the quality table and page of all the folder's predictions, and the colour tables."""
+    with FileLock(folder / RECORDS / "lock"):  # batches may share a folder
+        write_classes(folder, data)
+        scans = {case: quality.renamed(list(data.classes.values())) for case, quality in read_quality(folder).items()}
+        for name, content in (quality_files(scans, data.classes) | colour_tables(data.classes)).items():
+            OutputFolder(folder).write(name, content)
+    return scans
+
+
+def probability_names(case: str, suffix: str, classes: Collection[int]) -> list[str]:
+    """A volume's classes share a file, after the background. A picture has one for each foreground class."""
+    parts = [f"_{value}" for value in classes] if suffix == ".png" and len(classes) > 1 else [""]
+    return [f"probabilities/{case}{part}{suffix}" for part in parts]
+
+
+def write_classes(folder: Path, data: Data) -> None:
+    """Leave the class names with the predictions, for whatever reads them next."""
+    write_bytes(folder / RECORDS / "classes", data.model_dump_json().encode())
+
+
+def read_classes(folder: Path) -> Data | None:
+    try:
+        return Data.model_validate_json((folder / RECORDS / "classes").read_bytes())
+    except (OSError, ValidationError):
+        return None

@@ -1,0 +1,1 @@
+"""Volume, area and thickness of cartilage, and their change over visits."""

@@ -1,0 +1,98 @@
+"""The label maps that are measured together, and what their own folders say of each."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from mpunet_variants.cohort.label_folders import Surroundings
+from mpunet_variants.errors import MpvError, raise_all
+from mpunet_variants.formats.headers import header_problems, warn_of_notes
+from mpunet_variants.formats.label_names import plain, relabelled_classes, shared_classes
+from mpunet_variants.formats.labels import open_labels
+from mpunet_variants.formats.source import Source
+from mpunet_variants.inference.prediction_folder import read_classes, read_quality, read_recipes
+from mpunet_variants.settings.schema import Reading
+from mpunet_variants.support.console import listed
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    source: Source
+    values: dict[int, str]  # for labels that carry names
+    names: dict[int, str]
+    ignore: int | None
+    classes: list[int]  # of the model that predicted it; this and the rest are empty for other label maps
+    flags: list[str]
+    recipe: str
+
+
+def open_label_files(
+    files: Mapping[str, tuple[Path, ...]], names: Mapping[int, str], reading: Reading, problems: list[str]
+) -> dict[str, LabelFile]:
+    """Read the headers. A bad file joins `problems`; files that cannot share a table are refused."""
+    stated = relabelled_classes(reading.relabel)
+    by_folder: dict[Path, dict[str, Source]] = defaultdict(dict)
+    for case, paths in files.items():
+        try:
+            source = open_labels(paths, reading.orientation, case=case, classes=stated, relabel=reading.relabel)
+        except MpvError as error:
+            problems.append(str(error))
+            continue
+        if source.grid.is_picture:
+            problems.append(f"{paths[0]} is a single plane, which has no volume. Give 3D label maps.")
+        else:
+            by_folder[paths[0].parent][case] = source
+    named = [source.label_names for sources in by_folder.values() for source in sources.values()]
+    in_use = {plain(name) for each in named for name in each.values()}
+    predicted = {v: n for folder in by_folder if (made := read_classes(folder)) for v, n in made.classes.items()}
+    shared = shared_classes(named, {v: n for v, n in (predicted | stated).items() if plain(n) in in_use})
+    found: dict[str, LabelFile] = {}
+    for folder, sources in by_folder.items():
+        found |= _described(folder, sources, shared, names)
+    opened = {case: found[case] for case in files if case in found}
+    raise_all(header_problems([file.source for file in opened.values()]) + _name_conflicts(opened))
+    warn_of_notes(file.source for file in opened.values())
+    return opened
+
+
+def _described(
+    folder: Path, sources: dict[str, Source], shared: dict[int, str], names: Mapping[int, str]
+) -> dict[str, LabelFile]:
+    dataset, made = Surroundings(folder).dataset, read_classes(folder)
+    classes = made.classes if made else {}
+    quality, recipes = read_quality(folder), read_recipes(folder)
+    # Format 1 let a folder mix models, and kept only the last one's classes.
+    own_classes = {case: list(quality[case].volumes) for case in sources if case in quality}
+    strangers = [case for case, own in own_classes.items() if own and own != list(classes.values())]
+    if strangers and len(set(recipes.values())) > 1:
+        raise MpvError(
+            f"{folder} mixes the predictions of different models: {listed(strangers)} have the classes "
+            f"{listed(own_classes[strangers[0]])}, but the folder's are {listed(classes.values())}. "
+            "Predict with each model into a folder of its own."
+        )
+    return {
+        case: LabelFile(
+            source,
+            values=shared,
+            names=dataset.class_names | (shared if source.label_names else {}) | classes | dict(names),
+            ignore=dataset.ignore_label,
+            classes=list(classes),
+            flags=quality[case].flags if case in quality else [],
+            recipe=recipes.get(case, ""),
+        )
+        for case, source in sources.items()
+    }
+
+
+def _name_conflicts(opened: Mapping[str, LabelFile]) -> list[str]:
+    meanings: dict[int, dict[str, str]] = defaultdict(dict)
+    for file in opened.values():
+        for value, name in file.names.items():
+            meanings[value].setdefault(name.casefold().replace("_", " "), f"'{name}' in {file.source.path}")
+    return [
+        f"Label {value} is {', but '.join(where.values())}. Measure them apart; if they are one structure, "
+        f"add --name {value}=NAME."
+        for value, where in meanings.items()
+        if len(where) > 1
+    ]

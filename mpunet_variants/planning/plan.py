@@ -1,0 +1,169 @@
+"""Deduce every setting from the training and validation scans."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from mpunet_variants.cohort.cache import CaseProperties
+from mpunet_variants.errors import MpvError
+from mpunet_variants.networks.registry import network_settings
+from mpunet_variants.planes.views import fast_views
+from mpunet_variants.planning.paper_presets import (
+    knee_recipe,
+    retina_recipe,
+)
+from mpunet_variants.settings.config_file import overridden
+from mpunet_variants.settings.schema import Data, Network, Settings
+from mpunet_variants.volumes.volume import IGNORED
+
+THICK_RATIO = 3  # slices this many pixels apart show little in any other plane
+SMALL_SIDE = 96  # pixels; up to here a crop sees much of the scan, and a view costs next to nothing
+SEARCH_FROM_PIXELS = 2e6  # in one view; below this a dense pass takes under a second
+SEARCH_BELOW_SHARE = 0.15  # of foreground; above this the region is most of the scan
+BLOCK_PIXELS = 4
+THIN_PIXELS = 4.5  # in a picture, structures narrower than this need the full resolution
+WIDE_PIXELS = 24  # and those wider are organs, which need a wide view and have an upright
+DETAIL_WIDTHS = 4  # a median over this many widths passes over the widest structure
+FEW_PIXELS = 5e5  # in a picture: further passes then cost little
+
+
+def make_plan(
+    scans: list[CaseProperties],
+    data: Data,
+    *,
+    core: str,
+    preset: str,
+    views: int | None,
+    seed: int,
+    overrides: Mapping[str, Any],
+) -> Settings:
+    """The same scans and arguments give the same plan on every machine."""
+    values = _planned_values(scans, data, core, preset, views, seed)
+    values["network"] = network_settings(core, preset, values.get("network")).model_dump()
+    values["planes"]["views"] = (values["planes"]["views"].round(6) + 0).tolist()
+    values["planes"] |= {name: _tidy(values["planes"][name]) for name in ("pixel_mm", "step_mm")}
+    return overridden({"preset": preset, "seed": seed, "data": data.model_dump(), **values}, overrides)
+
+
+def plain_network(scans: list[CaseProperties], data: Data) -> Network:
+    """The size of the plain U under `fast`, from which every architecture's follows."""
+    network: Network = _planned_values(scans, data, Network().core, "fast", None, 0)["network"]
+    return network
+
+
+def _planned_values(
+    scans: list[CaseProperties], data: Data, core: str, preset: str, views: int | None, seed: int
+) -> dict[str, Any]:
+    spacings = np.array([scan.grid.spacing for scan in scans])
+    extents = np.array([scan.grid.extent_mm for scan in scans])
+    if scans[0].grid.is_picture:
+        return _pictures(scans, np.median(spacings, axis=0), views, data, preset, core)
+    if preset == "paper":
+        return knee_recipe(spacings, extents, views or 6, seed)
+    return _fast(scans, np.median(spacings, axis=0), np.median(extents, axis=0), views, data)
+
+
+def _fast(
+    scans: list[CaseProperties], spacing: np.ndarray, extent: np.ndarray, views: int | None, data: Data
+) -> dict[str, Any]:
+    *in_plane, coarsest = np.argsort(spacing)
+    pixel_mm, step_mm = float(np.sqrt(spacing[in_plane].prod())), float(spacing[coarsest])
+    thick = bool(step_mm >= THICK_RATIO * pixel_mm)
+    step_mm = step_mm if thick else min(step_mm, 2 * pixel_mm)
+    side = float(np.sqrt(np.sort(extent)[1:].prod())) / pixel_mm
+    small = side <= SMALL_SIDE
+    planes = {
+        "views": fast_views(views or (1 if thick else 9 if small else 3), int(coarsest) if thick else 0),
+        "pixel_mm": pixel_mm,
+        "step_mm": step_mm,
+        "context": 1 if thick else 3,
+        "crop": int(np.clip(8 * round(side / 8), 16, 40)) if small else 48,
+        "stored_slices": thick,
+    }
+    foreground = np.median([_foreground_share(scan, data) for scan in scans])
+    searched = extent.prod() / (pixel_mm**2 * step_mm) > SEARCH_FROM_PIXELS and foreground < SEARCH_BELOW_SHARE
+    return {
+        "planes": planes,
+        "network": Network(stem=2, width=32, max_width=96, levels=3) if small else Network(stem=2, width=24, levels=3),
+        "augmentation": {"mirror": not has_sided_class(scans, list(data.classes))},
+        "training": {"remove_islands": True}
+        | ({"batch_size": 16, "learning_rate": 0.007} if small else {"minutes": 30}),
+        "search": {"block_mm": _tidy(BLOCK_PIXELS * pixel_mm) if searched else None},
+    }
+
+
+def _pictures(
+    scans: list[CaseProperties], spacing: np.ndarray, views: int | None, data: Data, preset: str, core: str
+) -> dict[str, Any]:
+    if (views or 1) > 1:
+        raise MpvError(f"A picture has one view, so --views cannot be {views}.")
+    flat = scans[0].grid.flat_axis
+    pixel_mm = float(np.sqrt(np.delete(spacing, flat).prod()))
+    planes = {"views": fast_views(1, flat), "pixel_mm": pixel_mm, "step_mm": pixel_mm, "context": 0, "pictures": True}
+    if preset == "paper":
+        return retina_recipe(planes, core)
+    # Of a band with this area and outline, in pixels. Pixel edges overstate a length by 4 / pi.
+    width = 8 / np.pi * sum(sum(scan.counts) for scan in scans) / max(1, sum(scan.outline for scan in scans))
+    stem = 1 if width < THIN_PIXELS else 2 if width < WIDE_PIXELS else 4
+    sided = has_sided_class(scans, list(data.classes))
+    upright = width >= WIDE_PIXELS or sided
+    pixels = np.median([scan.grid.size for scan in scans])
+    planes |= {"crop": {1: 64, 2: 96, 4: 192}[stem], "passes": 1 if upright else 4 if pixels < FEW_PIXELS else 2}
+    planes |= {"detail_radius": None if stem == 4 else int(DETAIL_WIDTHS * max(width, 3))}
+    return {
+        "planes": planes,
+        "network": Network(stem=stem, width=32, levels=5) if stem == 4 else Network(stem=stem),
+        "augmentation": {"quarter_turns": not upright, "mirror": not sided, "intensity": 0.3},
+        "training": {"minutes": 20, "batch_size": 4 if stem == 2 else 6},
+    }
+
+
+def _foreground_share(scan: CaseProperties, data: Data) -> float:
+    return sum(n for value, n in zip(scan.values, scan.counts, strict=True) if value in data.classes) / scan.grid.size
+
+
+def has_sided_class(scans: list[CaseProperties], classes: list[int]) -> bool:
+    """Whether some class keeps to one side of the scan or of another class, as a left kidney does.
+
+    Mirroring would then teach the network to confuse the sides.
+    """
+    places = [dict(zip(scan.values, scan.lateral_mm, strict=True)) | {0: (0.0, 0.0)} for scan in scans]
+    for a, b in combinations([0, *classes], 2):
+        both = np.array([(*place[a], *place[b]) for place in places if a in place and b in place]).reshape(-1, 4)
+        apart, spread = both[:, 0] - both[:, 2], np.maximum(both[:, 1], both[:, 3])
+        if len(both) and max(np.mean(apart > spread), np.mean(-apart > spread)) >= 0.75:
+            return True
+    return False
+
+
+def localiser_settings(settings: Settings) -> Settings:
+    """The coarse pass is the same pipeline, with a small U, one view and no search of its own."""
+    block_mm, planes = settings.search.block_mm, settings.planes
+    assert block_mm
+    return Settings.model_validate(
+        {
+            "seed": settings.seed,
+            "data": {
+                "channels": settings.data.channels,
+                "classes": dict(enumerate(settings.data.classes.values(), 1)),
+                "ignore_label": IGNORED,
+            },
+            "network": {"width": 16, "max_width": 48, "levels": 3, "stem": 2},
+            "planes": {
+                "views": planes.views[:1],
+                "pixel_mm": block_mm,
+                "step_mm": max(block_mm, planes.step_mm),
+                "context": min(2, planes.context),
+                "crop": 40,
+                "stored_slices": planes.stored_slices,
+            },
+            "augmentation": {"mirror": settings.augmentation.mirror},
+            "training": {"foreground": 0.6, "learning_rate": 0.008},
+        }
+    )
+
+
+def _tidy(value: float) -> float:
+    return float(f"{value:.6g}")

@@ -1,0 +1,155 @@
+"""A project's folder, and what its user chose."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from mpunet_variants.cohort.cache import Cache, CaseProperties
+from mpunet_variants.cohort.cases import Case, read_cases
+from mpunet_variants.cohort.layouts import Dataset, find_dataset
+from mpunet_variants.errors import MpvError
+from mpunet_variants.inference.model_file import MODEL_NAME
+from mpunet_variants.networks.registry import architecture_names, network_settings
+from mpunet_variants.planning.plan import make_plan
+from mpunet_variants.settings.config_file import SECTIONS, differences, overridden, read_settings
+from mpunet_variants.settings.schema import Data, Network, Settings
+from mpunet_variants.support.console import listed, notice, say, warn
+
+CONFIG, CASES, PLAN = "config.yaml", "cases.csv", "plan.json"
+
+
+class Plan(BaseModel):
+    """What `init-project` was told and what it wrote. Whatever differs in `config.yaml` is the user's edit."""
+
+    written: Settings
+    overrides: dict[str, Any]
+    plain_network: Network
+    data: str  # relative to the project
+    cases: list[str]
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+
+    @property
+    def cache(self) -> Cache:
+        return Cache(self.folder / "cache")
+
+    def read(self) -> tuple[Settings, list[Case]]:
+        return self.settings(), read_cases(self.folder / CASES)
+
+    def plan(self) -> Plan | None:
+        """None in a project of format 1."""
+        if not (self.folder / PLAN).exists():
+            return None
+        try:
+            return Plan.model_validate_json((self.folder / PLAN).read_bytes())
+        except ValidationError:
+            raise MpvError(f"{self.folder / PLAN} is damaged. Restore it, or remove it.") from None
+
+    def settings(self) -> Settings:
+        """Those of `config.yaml`. Where it names another architecture than was planned, that one's own size."""
+        settings, plan = self._config(), self.plan()
+        network = settings.network
+        if plan and settings.preset != plan.written.preset:
+            raise MpvError(
+                f"{self.folder / CONFIG} has the preset {settings.preset}, but its values are {plan.written.preset}'s. "
+                f"Undo the edit, or run `mpv init-project` again with --preset {settings.preset} --overwrite."
+            )
+        if plan and network.core != plan.written.network.core:
+            own = network_settings(network.core, settings.preset, plan.plain_network)
+            edits = {key: value for key, value in _edits(settings, plan).items() if key.startswith("network.")}
+            return overridden(settings.model_dump() | {"network": own.model_dump()}, edits, CONFIG)
+        if not plan and not network.depths and network_settings(network.core, settings.preset).depths:
+            # A chain's name was put on a single U's values.
+            return settings.model_copy(update={"network": network_settings(network.core, settings.preset, network)})
+        return settings
+
+    def overrides(self, scans: list[CaseProperties]) -> dict[str, Any]:
+        """What the user set or edited, apart from the architecture's name. The rest may be planned again."""
+        settings, plan = self._config(), self.plan()
+        if plan:
+            return _edits(settings, plan)
+        # Format 1 stored no plan, nor which architecture it was for: that is the one that leaves the fewest edits.
+        options: dict[str, Any] = {"preset": settings.preset, "views": len(settings.planes.views), "overrides": {}}
+        plans = [
+            make_plan(scans, settings.data, core=core, seed=settings.seed, **options)
+            for core in (settings.network.core, *architecture_names())
+        ]
+        return min((_without_names(differences(settings, other)) for other in plans), key=len)
+
+    def name_what_is_unused(self, cases: list[Case]) -> None:
+        """Warn of scans that have joined the data since the project was made, and of edits that have no effect."""
+        plan, settings = self.plan(), self.settings()
+        data = self.folder / plan.data if plan else _data_folder(cases)
+        known = {path.resolve() for case in cases for path in case.image}
+        with suppress(MpvError, OSError):  # the data may since have been arranged otherwise
+            dataset = find_dataset(data, settings.data.series) if data else Dataset()
+            images = {case.name: case.image[0] for case in dataset.cases} | dataset.unlabelled
+            removed = set(plan.cases if plan else ())  # a row that the user deleted is no news
+            if new := [name for name, path in images.items() if path.resolve() not in known and name not in removed]:
+                warn(
+                    f"These scans are not in {self.folder / CASES}, and are not used: {listed(new)}. To take them in, "
+                    f"run `mpv init-project {self.folder} --data {os.path.normpath(data or '')} --overwrite`."
+                )
+        if idle := [key for key in (_edits(self._config(), plan) if plan else ()) if not _has_effect(key, settings)]:
+            notice(f"With this architecture, schedule and placement, these settings have no effect: {listed(idle)}.")
+        if plan and settings.network.core != plan.written.network.core:
+            size = [f"{key}={value}" for key, value in differences(settings, self._config()).items()]
+            say(f"{settings.network.core} is used at its own size{': ' * bool(size)}{listed(size)}.")
+
+    def _config(self) -> Settings:
+        if not (self.folder / CONFIG).is_file():
+            raise MpvError(f"{self.folder} is not a project: it has no {CONFIG}. Make one with `mpv init-project`.")
+        return read_settings(self.folder / CONFIG)
+
+
+def _edits(settings: Settings, plan: Plan) -> dict[str, Any]:
+    return _without_names(plan.overrides | differences(settings, plan.written))
+
+
+def _without_names(values: dict[str, Any]) -> dict[str, Any]:
+    """Without what a plan takes as arguments."""
+    arguments = ("data.", "network.core", "seed", "preset", "format")
+    return {key: value for key, value in values.items() if not key.startswith(arguments)}
+
+
+def _data_folder(cases: list[Case]) -> Path | None:
+    """Format 1 did not store it; it is known where all images lie in one images/."""
+    [folder, *others] = {case.image[0].parent for case in cases}
+    return folder.parent if not others and folder.name.lower().startswith("images") else None
+
+
+def _has_effect(key: str, settings: Settings) -> bool:
+    section, _, name = key.partition(".")
+    network, training = settings.network, settings.training
+    is_chain = bool(network_settings(network.core, settings.preset).depths)
+    applies = {
+        "Chains": is_chain or ":" in network.core,
+        "plateau": training.schedule == "plateau",
+        "patches": training.placement == "patches",
+    }
+    topic = (SECTIONS[section].model_fields[name].description or "").partition(":")[0]
+    return applies.get(topic, True) and not (key == "network.levels" and is_chain and network.depths)
+
+
+def with_present_names(model: Path, data: Data) -> Data:
+    """A model's classes, under the names that its project's `config.yaml` gives them now."""
+    folder = model.absolute() if model.is_dir() else model.absolute().parent
+    if not model.is_dir() and model.name != MODEL_NAME:
+        return data
+    # The project itself, or the one around its cv/<run>/<fold>.
+    candidates = [folder, *(above.parent for above in (folder, *folder.parents[:2]) if above.name == "cv")]
+    config = next((each / CONFIG for each in candidates if (each / CONFIG).is_file()), None)
+    if not config:
+        return data
+    present = read_settings(config).data.classes
+    if present.keys() != data.classes.keys():
+        warn(f"{config} has other classes than the model, which is used as it was trained. To apply them, train again.")
+        return data
+    return data.model_copy(update={"classes": present})

@@ -1,0 +1,85 @@
+"""Fit the fusion on validation scans, and keep it only where it helps."""
+
+import warnings
+
+import numpy as np
+from scipy.optimize import minimize
+
+from mpunet_variants.inference.fusion import Fusion
+from mpunet_variants.inference.model_file import Validation, mean_dice
+from mpunet_variants.training.fusion_samples import FusionSamples
+
+FIT_VALUES = 400_000  # rows x views x classes: ample for a few weights a class
+START_SHARPNESS = 8  # the sum of a class's weights at the start: averaging's labels, with a sure softmax
+PULL = 1e-4  # towards the start, which holds classes that validation hardly shows
+# Towards equal weights for a class's views. They are so alike that a free fit cancels one against another.
+EVEN_PULL = 1e-2
+
+
+def fit_fusion(votes: FusionSamples, views: int) -> Fusion:
+    """Minimise the weighted cross-entropy of softmax(z) over the first `views`."""
+    p = np.ascontiguousarray(votes.probabilities[:, :views].transpose(2, 1, 0), np.float32)  # (classes, views, rows)
+    classes, _, rows = p.shape
+    # Per foreground voxel, so that the pull means the same however much background there is.
+    weights = (votes.weights / max(votes.weights[votes.truth > 0].sum(), 1)).astype(np.float32)
+    start = np.append(np.full(classes * views, START_SHARPNESS / views), np.zeros(classes))
+    true = votes.truth, np.arange(rows)
+
+    def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+        z = np.einsum("cvn,cv->cn", p, x[:-classes].reshape(classes, views).astype(np.float32)) + x[-classes:, None]
+        z -= z.max(axis=0)
+        fused = np.exp(z)
+        total = fused.sum(axis=0)
+        entropy = np.sum(weights * (np.log(total) - z[true]))
+        fused /= total
+        fused[true] -= 1
+        error = (fused * weights).astype(np.float32)
+        gradient = np.append(np.einsum("cvn,cn->cv", p, error), error.sum(axis=1))
+        by_class = x[:-classes].reshape(classes, views)
+        uneven = np.append(by_class - by_class.mean(axis=1, keepdims=True), np.zeros(classes))
+        pull = PULL * (x - start) + EVEN_PULL * uneven
+        return entropy + pull @ (x - start), gradient + 2 * pull
+
+    bounds = [(0, None)] * (classes * views) + [(None, None)] * classes
+    x = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 40, "ftol": 1e-5}).x
+    return Fusion(weights=x[:-classes].reshape(classes, views).T.tolist(), bias=x[-classes:].tolist(), fitted=True)
+
+
+def choose_fusions(
+    scans: list[FusionSamples], *, least_gain: float = 0, thick_slices: bool = False
+) -> tuple[list[Fusion], Validation]:
+    """Return a fusion for each number of views, and the scores of the full one beside its rivals.
+
+    A fit must beat averaging by more than `least_gain`. With `thick_slices`, so must each further view.
+    """
+    _, views, classes = scans[0].probabilities.shape
+    sample = FusionSamples.joined(scans).thinned(max(100 * classes, FIT_VALUES // (views * classes)))
+
+    def per_class(fusion: Fusion) -> list[float | None]:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a class may be in no scan
+            means = np.nanmean([scan.dice(fusion) for scan in scans], axis=0)
+        return [None if np.isnan(mean) else float(mean) for mean in means]
+
+    def score(fusion: Fusion) -> float:
+        return mean_dice(per_class(fusion))
+
+    # A fit would learn never to predict a class that validation lacks.
+    shows_every_class = len(np.unique(sample.truth)) == classes
+    fusions: list[Fusion] = []
+    for count in range(1, views + 1):
+        average = Fusion.average(count, classes)
+        fitted = fit_fusion(sample, count) if shows_every_class else average
+        best = fitted if fitted.used_views and score(fitted) > score(average) + least_gain else average
+        if thick_slices and fusions and score(best) <= score(fusions[-1]) + least_gain:
+            best = fusions[-1].with_unused_view()
+        fusions.append(best)
+    alone = [
+        Fusion(weights=np.outer(row, np.ones(classes)).tolist(), bias=[0] * classes, fitted=False)
+        for row in np.eye(views)
+    ]
+    return fusions, Validation(
+        scans=len(scans),
+        views=[per_class(fusion) for fusion in alone],
+        average=per_class(Fusion.average(views, classes)),
+        fusion=per_class(fusions[-1]),
+    )

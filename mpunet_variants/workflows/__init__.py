@@ -1,1 +1,0 @@
-"""Whole jobs: projects, training and prediction batches."""

@@ -1,0 +1,182 @@
+"""A real Dask scheduler and two worker processes, all on the loopback address."""
+
+import os
+import signal
+import stat
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+import mpunet_variants as mpv
+from helpers import COMMAND, TINY, run, voxels_of
+from mpunet_variants import MpvError
+from mpunet_variants.commands import executors
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    pytest.importorskip("dask_jobqueue")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    (tmp_path / "home").mkdir()
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def slurm(home, tmp_path, monkeypatch):
+    """An `sbatch` that runs its job script here, and keeps a copy."""
+    start = (
+        f"cp $1 {tmp_path}/job.sh; setsid bash {tmp_path}/job.sh >{tmp_path}/log 2>&1 & echo $! | tee {tmp_path}/job"
+    )
+    for name, line in {"sbatch": start, "scancel": "true"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{line}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    yield mpv.Cluster("slurm", 1, {"interface": "lo", "cores": "1"})
+    with suppress(ProcessLookupError):
+        os.killpg(int((tmp_path / "job").read_text()), signal.SIGKILL)
+
+
+@pytest.fixture
+def scheduler(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    local = distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", processes=True)
+    with local, ExitStack() as stack:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address, "--host", "127.0.0.1"]
+        command += ["--nthreads", "1", "--no-nanny", "--no-dashboard", "--local-directory", tmp_path]
+        workers = [stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL)) for _ in range(2)]
+        for worker in workers:
+            stack.callback(worker.kill)
+        local.wait_for_workers(2, timeout=120)
+        yield local.scheduler_address, workers
+
+
+def test_a_worker_killed_mid_fold_loses_nothing(scheduler, blobs, unseen, tmp_path):
+    address, workers = scheduler
+    project = tmp_path / "p"
+    mpv.init_project(project, blobs, views=1, settings=TINY | {"epoch_slices": 80})
+    command = [*COMMAND, "cv", project, "--folds", "2", "--steps", "300", "--cluster", address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as study:
+        while not (started := list(project.glob("cv/*/fold_*/history.csv"))):
+            assert study.poll() is None, study.stderr.read()
+            time.sleep(0.02)
+        fold = started[0].parent
+        [victim] = [w for w in workers if str(fold / ".lock") in [f.path for f in psutil.Process(w.pid).open_files()]]
+        victim.kill()
+        assert not (fold / "model.mpv").exists()
+        _, errors = study.communicate(timeout=600)
+    assert study.returncode == 0, errors
+    scores = pd.read_csv(project / "cv/scores.csv")
+    assert (scores["case"].nunique(), scores["dice"].mean() > 0.8) == (5, True)
+
+    far = mpv.predict(project, unseen / "images", tmp_path / "far", cluster=mpv.Cluster(address))
+    near = mpv.predict(project, unseen / "images", tmp_path / "near")
+    assert len(far) == 3
+    for case in far:
+        np.testing.assert_array_equal(voxels_of(far[case]), voxels_of(near[case]))
+
+
+def test_several_gpus_get_a_process_each(monkeypatch):
+    monkeypatch.setattr(executors, "nvidia_gpus", lambda: ["4", "7"])
+    tasks = {index: partial(os.getenv, "CUDA_VISIBLE_DEVICES") for index in range(4)} | {"bad": partial(int, "x")}
+    results = dict(executors.run_tasks(tasks, None))
+    assert isinstance(results.pop("bad"), ValueError)
+    assert len(results) == 4
+    assert set(results.values()) <= {"4", "7"}
+
+
+@pytest.mark.parametrize(("where", "line"), [("slurm", "#SBATCH -p gpu"), ("PBS", "#PBS -q gpu")])
+def test_job_scripts(where, line, home):
+    with executors.job_queue(mpv.Cluster(where, 1, {"queue": "gpu", "cores": "2", "interface": "lo"})) as queue:
+        script = queue.job_script()
+    assert line in script
+    assert "OMP_NUM_THREADS=2" in script
+    assert " tls://127.0.0.1:" in script
+    assert f"--tls-key {home}/" in script
+
+
+def test_only_the_run_that_started_a_cluster_can_use_it(slurm, home, tmp_path):
+    from distributed import Client, Security
+
+    earlier = set(listening(psutil.Process()))
+    with executors._dask(slurm) as executor:
+        worker = psutil.Process(executor.submit(os.getpid).result(timeout=120))
+        assert worker.pid != os.getpid()
+
+        [folder] = home.iterdir()
+        assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())] == [0o700, 0o600, 0o600]
+        script = (tmp_path / "job.sh").read_text()
+        assert (folder / "key.pem").read_text().splitlines()[1] not in script
+
+        [address] = [word.removeprefix("tls://") for word in script.split() if word.startswith("tls://127")]
+        other = Security.temporary()
+        other.tls_ca_file = str(folder / "certificate.pem")  # it trusts the scheduler, so the scheduler must refuse
+        for protocol, security in (("tcp", None), ("tls", other)):
+            with pytest.raises(OSError, match=r"Timed out|Stream is closed|SSL|reset"):
+                Client(f"{protocol}://{address}", security=security, timeout=1, set_as_default=False)
+
+        ports = {*listening(psutil.Process()), *listening(worker), *listening(worker.parent())} - earlier
+        assert {port.ip for port in ports} == {"127.0.0.1"}
+        for port in ports:
+            with pytest.raises(OSError) as refusal:
+                build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port.port}/health", timeout=10)
+            assert not isinstance(refusal.value, HTTPError) or refusal.value.code == 404
+        assert executor.submit(abs, -2).result(timeout=120) == 2
+    assert not list(home.iterdir())
+
+
+def listening(process):
+    return [connection.laddr for connection in process.net_connections() if connection.status == psutil.CONN_LISTEN]
+
+
+def test_each_run_has_its_own_key_in_the_folder_named(home, tmp_path):
+    keys = set()
+    for _ in range(2):
+        with executors.job_queue(mpv.Cluster("slurm", 1, {"interface": "lo", "keys": str(tmp_path)})) as queue:
+            key = Path(queue.security.tls_worker_key)
+            keys.add(key.read_text())
+    assert (len(keys), key.parents[1], key.parent.exists()) == (2, tmp_path, False)
+
+
+@pytest.mark.parametrize("name", ["absent", "two words"])
+def test_a_folder_that_cannot_hold_the_keys_is_refused(name, home):
+    (home / "two words").mkdir()
+    cluster = mpv.Cluster("slurm", 1, {"interface": "lo", "keys": str(home / name)})
+    with pytest.raises(MpvError, match="--job keys=DIR"):
+        dict(executors.run_tasks({0: int}, cluster))
+
+
+@pytest.mark.parametrize("options", [{"queue": "a\ntouch x"}, {"account": "$(touch x)"}, {"python": "x"}])
+def test_users_text_cannot_become_a_command_in_a_job_script(options):
+    with pytest.raises(MpvError, match="not allowed"):
+        mpv.Cluster("slurm", 1, options)
+
+
+def test_a_refused_job_is_an_error_not_a_wait(trained, unseen, home, tmp_path):
+    (tmp_path / "sbatch").write_text("#!/bin/sh\necho invalid partition >&2\nexit 1\n")
+    (tmp_path / "sbatch").chmod(0o755)
+    words = [
+        "predict",
+        trained,
+        unseen / "images",
+        "-o",
+        tmp_path / "out",
+        "--cluster",
+        "slurm",
+        "--job",
+        "interface=lo",
+    ]
+    result = run(*words, env=os.environ | {"PATH": str(tmp_path)}, timeout=120)
+    assert result.returncode == 1
+    assert result.stderr.startswith("Error: Cannot use the cluster 'slurm'"), result.stderr
+    assert "invalid partition" in result.stderr
+    assert not list(home.glob(".mpv-keys-*"))
