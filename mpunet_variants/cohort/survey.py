@@ -13,7 +13,7 @@ from mpunet_variants.cohort.splitting import leaks
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.headers import header_problems, warn_of_notes
 from mpunet_variants.formats.label_names import relabelled_classes, renumbering, shared_classes
-from mpunet_variants.formats.labels import load_labels, on_grid_of, open_labels
+from mpunet_variants.formats.labels import load_labels, on_grid_of, open_labels, shared_white
 from mpunet_variants.formats.reading import errors_about, load_image
 from mpunet_variants.formats.source import Source
 from mpunet_variants.settings.schema import MAX_CLASSES, Data, Reading
@@ -21,7 +21,6 @@ from mpunet_variants.support.console import listed, progress, warn
 from mpunet_variants.support.files import digest_files, digest_text
 from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.volumes.padding import unpadded
-from mpunet_variants.volumes.volume import is_white
 
 MOST_UNSTATED_CHANNELS = 4  # a longer fourth axis is more likely time
 SECONDS_AFTER_A_PROBLEM = 15  # a project that is bound to fail looks this long for further problems
@@ -67,7 +66,8 @@ class Pair:
             return digest_text(files, orientation, *(further if any(further) else ()))
 
     def read(self, key: str = "") -> tuple[CaseProperties, CachedCase]:
-        labels = load_labels(self.labels, self.classes)  # first, since a swap shows there
+        # Labels first, since a swap shows there. The cache keeps white as stored, because its key does not say.
+        labels = load_labels(self.labels, self.classes if self.labels.label_names else None)
         image = load_image(self.image)
         if self.mask:
             inside = load_labels(self.mask).indices > 0
@@ -137,7 +137,11 @@ def survey(
     read = [(pair, case_properties[pair.case.name]) for pair in pairs if pair.case.name in case_properties]
     problems += _two_whites(read, reading.ignore_label, classes) + _labels_in_padding(read, reading.ignore_label)
     raise_all(problems + _label_problems(pairs, case_properties, reading.ignore_label, complete=not problems))
-    return _with_one_white(case_properties, reading.ignore_label)
+    labelled = {name: properties for name, properties in case_properties.items() if properties.values}
+    values = (properties.values if properties.grid.is_picture else None for properties in labelled.values())
+    if white := shared_white(values, reading.ignore_label):
+        case_properties |= {name: each.model_copy(update={"values": [white]}) for name, each in labelled.items()}
+    return case_properties
 
 
 def label_names(case_properties: Mapping[str, CaseProperties]) -> dict[int, str]:
@@ -210,14 +214,6 @@ def _labels_in_padding(read: list[tuple[Pair, CaseProperties]], ignore: int | No
     if spilt:
         warn(f"Labelled voxels in an image's constant border are not trained on: {listed(spilt, 50)}.")
     return problems
-
-
-def _with_one_white(case_properties: dict[str, CaseProperties], ignore: int | None) -> dict[str, CaseProperties]:
-    """Black and white pictures of different bit depths show one class, 255, not two."""
-    spellings = {tuple(s.values) if s.grid.is_picture else (0,) for s in case_properties.values() if s.values}
-    if spellings != {(1,), (255,)} or is_white({ignore or 0}):
-        return case_properties
-    return {name: s.model_copy(update={"values": [255] * len(s.values)}) for name, s in case_properties.items()}
 
 
 def _with_right_channels(pairs: list[Pair], stated: int | None, problems: list[str]) -> list[Pair]:

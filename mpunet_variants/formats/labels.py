@@ -1,6 +1,7 @@
 """Open label maps: plain ones, named segments and one mask for each structure. Renumber and fit them to a scan."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
@@ -16,6 +17,8 @@ from mpunet_variants.formats.source import Source
 from mpunet_variants.support.console import listed
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import LabelMap
+
+WHITES = frozenset({1, 255})  # in a 1-bit picture, and in an 8-bit one
 
 
 def open_labels(
@@ -126,9 +129,44 @@ def _layers(source: Source) -> list[np.ndarray]:
     return source.load_layers() if source.load_layers else [(source.load_picture_labels or source.load)()]
 
 
-def load_labels(source: Source, classes: Mapping[int, str] | None = None) -> LabelMap:
-    """Where the file names its labels, they get the values that those names have in `classes`."""
-    return load_layers(replace(source, load_layers=None), classes)[0]
+def load_labels(source: Source, classes: Mapping[int, str] | None = None, ignore: int | None = None) -> LabelMap:
+    """Load a label map with the values of `classes`.
+
+    Named labels get the values that their names have there. The white of a black-and-white picture, 1 or 255 by
+    the file's bit depth, becomes whichever of the two is the only class, unless one of them is the `ignore` label.
+    """
+    labels = load_layers(replace(source, load_layers=None), classes)[0]
+    wanted = [value for value in classes or () if value]
+    found = labels.values[1:].tolist()
+    if labels.grid.is_picture and found and wanted and shared_white([found, wanted], ignore):
+        return replace(labels, values=np.array([0, *wanted]))
+    return labels
+
+
+def white_value(sources: Iterable[Source], ignore: int | None) -> int | None:
+    """The one value of white, if all these label files are black-and-white pictures. See `shared_white`."""
+
+    def values(source: Source) -> list[int] | None:
+        with suppress(MpvError):  # whoever needs this file's labels reports it
+            return load_labels(source).values[1:].tolist() if source.is_picture_file else None
+        return []
+
+    return shared_white(map(values, sources), ignore)
+
+
+def shared_white(values_by_file: Iterable[list[int] | None], ignore: int | None) -> int | None:
+    """White's value among files with these foreground values: 1 or 255, and 255 where both occur.
+
+    None if any file has other values or is a volume (given as None), if all are black, or if white is ignored.
+    """
+    if ignore in WHITES:
+        return None
+    found: set[int] = set()
+    for values in values_by_file:
+        if values is None or len(values) > 1 or not WHITES.issuperset(values):
+            return None
+        found.update(values)
+    return max(found, default=None)
 
 
 def load_layers(source: Source, classes: Mapping[int, str] | None = None) -> list[LabelMap]:

@@ -1,18 +1,22 @@
 """2D pictures, through Pillow. A picture is a volume of one sagittal plane, with pixels of 1 mm."""
 
 import io
+import threading
 from pathlib import Path
 
 import numpy as np
+from cachetools import LRUCache, cached
 from PIL import Image as Pillow
 from PIL import ImageOps
 
 from mpunet_variants.errors import MpvError, ScanError
 from mpunet_variants.formats.source import Source
+from mpunet_variants.support.files import digest_files
 from mpunet_variants.volumes.grid import Grid
 
 FORMATS = ("PNG", "JPEG", "TIFF", "GIF", "BMP", "PPM")
 MAX_PIXELS = 2**27
+HELD_BYTES = 128 * 2**20  # of decoded pictures, between opening and loading
 # Stored as (column, row, plane). The sagittal view then sees the picture upright.
 PIXEL_TO_WORLD = np.array([[0.0, 0, 1, 0], [1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
 JPEG_RINGING = 80  # grey levels by which compression can move black or white
@@ -28,12 +32,17 @@ def open_picture(path: Path) -> Source:
         Grid((columns, rows, 1), PIXEL_TO_WORLD),
         channels,
         True,
-        lambda: _intensities(path),
+        lambda: _pixels(_decoded(path)),
         load_picture_labels=lambda: _labels(path),
         label_colours=_palette_labels(picture)[1] if _has_colour_palette(picture) else {},
     )
 
 
+def _held_size(picture: Pillow.Image) -> int:
+    return picture.width * picture.height * (1 if picture.mode in ("1", "L", "P") else 4)
+
+
+@cached(LRUCache(HELD_BYTES, _held_size), key=lambda path: digest_files([path]), lock=threading.Lock())
 def _decoded(path: Path) -> Pillow.Image:
     too_large = ScanError(f"has more pixels than the limit of {MAX_PIXELS:,}. Cut it into parts.")
     try:
@@ -47,10 +56,6 @@ def _decoded(path: Path) -> Pillow.Image:
             return picture
     except Pillow.DecompressionBombError:
         raise too_large from None
-
-
-def _intensities(path: Path) -> np.ndarray:
-    return _pixels(_decoded(path))
 
 
 def _pixels(picture: Pillow.Image) -> np.ndarray:
