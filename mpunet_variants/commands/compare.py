@@ -1,25 +1,15 @@
 """One report from several runs or cohorts."""
 
-from collections import defaultdict
 from collections.abc import Iterable
-from itertools import combinations
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
-from mpunet_variants.errors import MpvError
-from mpunet_variants.evaluation.results import COLUMNS, Results, case_of_row, joined_limits
-from mpunet_variants.evaluation.scorer import Scorer
-from mpunet_variants.evaluation.scores import TOLERANCE_MM
-from mpunet_variants.evaluation.statistics import RUN
+from mpunet_variants.evaluation.cohorts import cohorts_of
+from mpunet_variants.evaluation.results import Results
 from mpunet_variants.reports.study import report_names, say_conditions, write_report
 from mpunet_variants.reports.tables import main_table
 from mpunet_variants.support.console import say, warn
 from mpunet_variants.support.files import PathLike, as_paths
 from mpunet_variants.support.provenance import OutputFolder, purpose_of
-
-RESCORED_CASES = 12  # of results that do not say how they were scored
 
 
 def compare(runs: PathLike | Iterable[PathLike], output: PathLike, *, overwrite: bool = False) -> Path:
@@ -29,16 +19,8 @@ def compare(runs: PathLike | Iterable[PathLike], output: PathLike, *, overwrite:
     """
     paths, folder = list(dict.fromkeys(as_paths(runs))), Path(output)
     out = OutputFolder(folder, purpose_of("compare", paths, folder))
-    alike = defaultdict(list)
-    for results in map(Results.read, paths):
-        if results.scores["tolerance_mm"].isna().all():
-            _recover_conditions(results)
-        # The reference volumes tell apart cohorts that happen to share their case names.
-        volumes = results.scores.groupby(["case", "label"])["reference_mm3"].max().groupby("case").sum().round()
-        alike[tuple(volumes.items()), _conditions(results)].append(results)
+    cohorts, notes = cohorts_of(map(Results.read, paths))
     out.claim(report_names(folder), overwrite=overwrite)
-    cohorts = [_merged(parts) for parts in alike.values()]
-    notes = _not_compared(cohorts, [conditions for _, conditions in alike])
     report = write_report(out, cohorts, notes)
     for cohort in cohorts:
         main_table(cohort).say(cohort.name)
@@ -49,79 +31,3 @@ def compare(runs: PathLike | Iterable[PathLike], output: PathLike, *, overwrite:
         warn(note)
     say(f"Wrote {report}. Next: open it; for a manuscript, take tables/*.tex and figures/*.pdf from beside it.")
     return report
-
-
-def _conditions(results: Results) -> str:
-    """How the cases were scored, in words that are equal only where the scores can be compared."""
-    limits = f"limited by {results.limited_by}" if results.limited_by else "on all voxels"
-    left_out = results.scores.groupby("case")["voxels_left_out"].max().sum()
-    if "mask" in results.limited_by and left_out:  # tells two sets of masks apart
-        limits += f", without {left_out:,.0f} voxels"
-    tolerance = results.scores["tolerance_mm"].max()
-    return f"{limits}, with " + ("an unknown tolerance" if np.isnan(tolerance) else f"a tolerance of {tolerance:g} mm")
-
-
-def _not_compared(cohorts: list[Results], conditions: list[str]) -> list[str]:
-    """Why runs with the same case names are in different sections."""
-    notes = []
-    for (a, how_a), (b, how_b) in combinations(zip(cohorts, conditions, strict=True), 2):
-        if set(a.scores["case"]) == set(b.scores["case"]):
-            reason = f"the first was scored {how_a}; the second {how_b}"
-            reason = reason if how_a != how_b else "their references or classes differ"
-            notes.append(f"'{a.name}' and '{b.name}' have the same case names, but are not tested as a pair: {reason}.")
-    return notes
-
-
-def _recover_conditions(results: Results) -> None:
-    """Format 1 recorded neither masks nor the tolerance. Scoring some cases again shows both."""
-    classes = dict(results.scores[["label", "name"]].to_numpy().tolist())
-    rows = results.files.iloc[:: max(1, len(results.files) // RESCORED_CASES)].to_dict("records")
-    again = []
-    for row in rows:
-        case, reading = case_of_row(row)
-        scorer = Scorer(classes, reading)
-        try:
-            scored = scorer.score(scorer.open(case, row["prediction"][0]))
-        except MpvError:
-            continue  # the caveat below says so, if no case is left
-        again += [{key: row[key] for key in (*RUN, "case")} | each for each in scored.rows(classes)]
-    caveat = "These results do not record whether a mask limited them"
-    if not again:
-        results.scores["limited_by"] = "what was not recorded"
-        results.caveats.loc[len(results.caveats)] = f"{caveat}, and their files cannot be read. Score them again."
-        return
-    both = results.scores.merge(pd.DataFrame(again), on=[*RUN, "case", "label"], suffixes=("", "_again"))
-
-    def agree(*columns: str) -> bool:
-        return all(np.allclose(both[c].fillna(0), both[f"{c}_again"].fillna(0)) for c in columns)
-
-    masked = not agree("reference_mm3", "predicted_mm3")
-    results.scores["limited_by"] = joined_limits(["mask" * masked, *both["limited_by_again"]])
-    results.scores["tolerance_mm"] = TOLERANCE_MM if agree("surface_dice") or len(results.trainings) else np.nan
-    if masked:
-        results.caveats.loc[len(results.caveats)] = (
-            f"{caveat}. Their volumes are not their files', so it seems one did. Score them again to be sure."
-        )
-
-
-def _merged(parts: list[Results]) -> Results:
-    runs = [run for part in parts for run, _ in part.scores.groupby(RUN)]
-    names = [part.name for part in parts]
-    if len(set(names)) < len(names):
-        names = [f"{name} ({number})" for number, name in enumerate(names, 1)]
-    tables = {}
-    for kind in COLUMNS.keys() - {"caveats"}:
-        frames = [getattr(part, kind) for part in parts]
-        if len(set(runs)) < len(runs):
-            frames = [
-                f.assign(model=[f"{name}: {m}" for m in f["model"]]) for name, f in zip(names, frames, strict=True)
-            ]
-        tables[kind] = pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
-    caveats = [f"{name}: {text}" for name, part in zip(names, parts, strict=True) for text in part.caveats["caveat"]]
-    tables["caveats"] = pd.DataFrame({"caveat": caveats})
-    # Pairing needs one grouping; the coarsest is the one that knew of repeat scans.
-    coarsest = min(parts, key=lambda part: part.scores["subject"].nunique())
-    for kind, column in (("scores", "subject"), ("files", "subject_from")):
-        by_case = dict(getattr(coarsest, kind)[["case", column]].to_numpy().tolist())
-        tables[kind][column] = tables[kind]["case"].map(by_case).fillna("")
-    return Results(" and ".join(names), **tables)

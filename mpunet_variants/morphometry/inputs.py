@@ -1,14 +1,17 @@
 """The label maps that are measured together, and what their own folders say of each."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from mpunet_variants.cohort.label_folders import Surroundings
+from mpunet_variants.cohort.discovery import by_name, scans_at
+from mpunet_variants.cohort.label_folders import Surroundings, with_masks_grouped
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.headers import header_problems, warn_of_notes
 from mpunet_variants.formats.label_names import plain, relabelled_classes, shared_classes
+from mpunet_variants.formats.label_objects import case_name, is_path, open_any_labels
 from mpunet_variants.formats.labels import open_labels
 from mpunet_variants.formats.source import Source
 from mpunet_variants.inference.prediction_folder import read_classes, read_quality, read_recipes
@@ -27,30 +30,78 @@ class LabelFile:
     recipe: str
 
 
+@dataclass(frozen=True)
+class Inputs:
+    on_disk: dict[str, tuple[Path, ...]]  # for each case, a label map or one mask for each structure
+    in_memory: dict[str, Any]
+    cases: list[str]
+    origins: list[Path]  # what tells this run from another
+    subjects_table: Path | None = None  # of the data folder
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for paths in self.on_disk.values() for path in paths]
+
+
+def gather(labels: Any, problems: list[str]) -> Inputs:
+    """Find the cases in a path or a label map, in a list of them, or in a mapping from case names."""
+    if not isinstance(labels, Mapping):
+        is_image = hasattr(labels, "GetSize") or getattr(labels, "ndim", 1) > 1  # these can be iterated over too
+        items = [labels] if is_path(labels) or is_image or not isinstance(labels, Iterable) else list(labels)
+        if items and all(map(is_path, items)):
+            return _found_at([Path(item) for item in items], problems)
+        names = [case_name(item) for item in items]
+        if not all(names) or len(set(names)) < len(names):
+            names = [f"case_{number}" for number in range(1, len(items) + 1)]
+        labels = dict(zip(names, items, strict=True))
+    named = {str(case): item for case, item in labels.items()}
+    if not named or any(not case.strip(".") or "/" in case or "\\" in case for case in named):
+        raise MpvError("Give at least one label map, and case names that could name a file.")
+    on_disk: dict[str, tuple[Path, ...]] = {case: (Path(item),) for case, item in named.items() if is_path(item)}
+    in_memory = {case: item for case, item in named.items() if case not in on_disk}
+    return Inputs(on_disk, in_memory, list(named), [Path(case) for case in named])
+
+
+def _found_at(paths: list[Path], problems: list[str]) -> Inputs:
+    clashes: list[str] = []
+    found = by_name(scans_at(paths, problems), clashes)
+    raise_all(clashes or ([] if found else problems))
+    around = Surroundings(paths[0] if paths[0].is_dir() else paths[0].parent)
+    files = with_masks_grouped(found, around.image_names if paths[0].is_dir() else ())
+    return Inputs(files, {}, list(files), paths, around.dataset.subjects_table if len(paths) == 1 else None)
+
+
 def open_label_files(
-    files: Mapping[str, tuple[Path, ...]], names: Mapping[int, str], reading: Reading, problems: list[str]
+    inputs: Inputs, names: Mapping[int, str], reading: Reading, problems: list[str]
 ) -> dict[str, LabelFile]:
     """Read the headers. A bad file joins `problems`; files that cannot share a table are refused."""
     stated = relabelled_classes(reading.relabel)
     by_folder: dict[Path, dict[str, Source]] = defaultdict(dict)
-    for case, paths in files.items():
+    found: dict[str, LabelFile] = {}
+    for case in inputs.cases:
+        paths, held = inputs.on_disk.get(case), inputs.in_memory.get(case)
         try:
-            source = open_labels(paths, reading.orientation, case=case, classes=stated, relabel=reading.relabel)
+            if paths:
+                source = open_labels(paths, reading.orientation, case=case, classes=stated, relabel=reading.relabel)
+            else:
+                source = open_any_labels(held, f"The label map of {case}", reading, stated)
         except MpvError as error:
             problems.append(str(error))
             continue
         if source.grid.is_picture:
-            problems.append(f"{paths[0]} is a single plane, which has no volume. Give 3D label maps.")
-        else:
+            problems.append(f"{source.path} is a single plane, which has no volume. Give 3D label maps.")
+        elif paths:
             by_folder[paths[0].parent][case] = source
+        else:  # a prediction knows its classes and its flags
+            classes, flags = getattr(held, "classes", {}), getattr(held, "flags", [])
+            found[case] = LabelFile(source, {}, {**classes, **names}, None, list(classes), flags, "")
     named = [source.label_names for sources in by_folder.values() for source in sources.values()]
     in_use = {plain(name) for each in named for name in each.values()}
     predicted = {v: n for folder in by_folder if (made := read_classes(folder)) for v, n in made.classes.items()}
     shared = shared_classes(named, {v: n for v, n in (predicted | stated).items() if plain(n) in in_use})
-    found: dict[str, LabelFile] = {}
     for folder, sources in by_folder.items():
         found |= _described(folder, sources, shared, names)
-    opened = {case: found[case] for case in files if case in found}
+    opened = {case: found[case] for case in inputs.cases if case in found}
     raise_all(header_problems([file.source for file in opened.values()]) + _name_conflicts(opened))
     warn_of_notes(file.source for file in opened.values())
     return opened

@@ -1,6 +1,7 @@
 """Slices of scans with their labels on top."""
 
 from collections.abc import Iterable
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def overlays(titles: list[str], scans: Iterable[tuple[Image, LabelMap]], classes
         if axis in (planes := shown_planes(image.grid))
     ]
     columns = 2 if len(panels) == len(titles) else 3
-    rows = -(-len(panels) // columns)
+    rows = ceil(len(panels) / columns)
     height = 8.7 / columns * rows + 0.7
     figure = Figure((9, height))
     figure.subplots_adjust(0.01, 0.7 / height, 0.99, 1 - 0.3 / height, 0.04, 0.14)

@@ -35,21 +35,21 @@ def write_report(output: OutputFolder, cohorts: list[Results], notes: Sequence[s
     files: dict[str, bytes] = {}
     if len(cohorts) > 1:
         sections.append(
-            {"name": "All cohorts", "tables": [_overview(cohorts)], "plates": [], "caveats": [], "subjects": ""}
+            {"name": "All cohorts", "tables": [_overview(cohorts)], "figures": [], "caveats": [], "subjects": ""}
         )
     for number, cohort in enumerate(cohorts, 1):
-        prefix = f"{number}_" * (len(cohorts) > 1)
-        plates = []
-        for plate in study_figures(cohort):
-            name = prefix + plate.name
-            files |= {f"figures/{name}.{kind}": figure_bytes(plate.figure, kind) for kind in ("png", "pdf")}
+        prefix = f"{number}_" if len(cohorts) > 1 else ""
+        figures = []
+        for shown in study_figures(cohort):
+            name = prefix + shown.name
+            files |= {f"figures/{name}.{kind}": figure_bytes(shown.figure, kind) for kind in ("png", "pdf")}
             png = base64.b64encode(files[f"figures/{name}.png"]).decode()
-            plates.append({"name": name, "title": plate.title, "note": plate.note, "png": png})
+            figures.append({"name": name, "title": shown.title, "note": shown.note, "png": png})
         sections.append(
             {
                 "name": cohort.name,
                 "tables": [replace(table, name=prefix + table.name) for table in study_tables(cohort)],
-                "plates": plates,
+                "figures": figures,
                 "caveats": [*_limits_in_words(cohort), *cohort.caveats["caveat"]],
                 "subjects": _subjects_in_words(cohort),
             }
@@ -75,7 +75,7 @@ def _overview(cohorts: list[Results]) -> Table:
     if "limited_by" in frame:
         frame["limited_by"] = frame["limited_by"].fillna("nothing")
     note = "Mean and SD over subjects. Different cohorts are not tested against each other."
-    return Table("summary", "Dice by cohort, core and views", note, frame.set_index("cohort").reset_index())
+    return Table("summary", "Dice by cohort, architecture and views", note, frame.set_index("cohort").reset_index())
 
 
 def _subjects_in_words(results: Results) -> str:
@@ -83,7 +83,7 @@ def _subjects_in_words(results: Results) -> str:
     evidence = "; ".join(filter(None, results.files["subject_from"].unique())) or "not recorded"
     return (
         f"The unit of means, SDs, tests and the box plot is the subject: {subjects} of them, with {cases} "
-        f"case{'s' * (cases > 1)}. Source of the subjects: {evidence}."
+        f"{'cases' if cases > 1 else 'case'}. Source of the subjects: {evidence}."
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,23 @@ from matplotlib.patches import Patch
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.evaluation.results import Results, case_of_row
-from mpunet_variants.evaluation.scores import read_as_scored
 from mpunet_variants.evaluation.statistics import RUN, subject_dice
 from mpunet_variants.formats.colours import class_colours
-from mpunet_variants.formats.labels import on_grid_of, open_labels, widened
+from mpunet_variants.formats.labels import load_labels, on_grid_of, open_labels, widened
 from mpunet_variants.formats.reading import load_image
 from mpunet_variants.reports.figures import as_text
-from mpunet_variants.reports.overlays import busiest_slices, overlay, shown_planes
+from mpunet_variants.reports.overlays import overlay, shown_planes
 from mpunet_variants.reports.slices import add_class_legend, show_plane
 from mpunet_variants.support.console import warn
-from mpunet_variants.volumes.volume import Image, LabelMap
+from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.volume import IGNORED, Image, LabelMap
 
 FIGURE_NAMES = ("boxes", "median_case", "errors", "roc", "curves")
 FALSE_POSITIVE, FALSE_NEGATIVE = np.array([0.84, 0.15, 0.16]), np.array([0.12, 0.47, 0.71])
 
 
 @dataclass(frozen=True)
-class Plate:
+class Illustration:
     name: str
     title: str
     note: str
@@ -35,10 +36,11 @@ class Plate:
 
 
 def run_title(model: str, views: str) -> str:
-    return as_text(f"{model}, {views} view{'s' * (views != '1')}" if views else model)
+    noun = "view" if views == "1" else "views"
+    return as_text(f"{model}, {views} {noun}" if views else model)
 
 
-def study_figures(results: Results) -> Iterator[Plate]:
+def study_figures(results: Results) -> Iterator[Illustration]:
     yield _box_plot(results)
     try:
         yield from _median_case(results)
@@ -54,7 +56,7 @@ def _limits(results: Results) -> str:
     return f", limited by {results.limited_by}" if results.limited_by else ""
 
 
-def _box_plot(results: Results) -> Plate:
+def _box_plot(results: Results) -> Illustration:
     dice = subject_dice(results.scores)
     figure = Figure((8, 1.1 + 0.4 * len(dice)), layout="constrained")
     axes = figure.subplots()
@@ -64,10 +66,10 @@ def _box_plot(results: Results) -> Plate:
     axes.invert_yaxis()
     axes.grid(axis="x", alpha=0.3)
     note = "Median, quartiles and mean (triangle); whiskers reach the last subject within 1.5 interquartile ranges."
-    return Plate("boxes", "Dice across subjects", note, figure)
+    return Illustration("boxes", "Dice across subjects", note, figure)
 
 
-def _learning_curves(results: Results) -> Plate:
+def _learning_curves(results: Results) -> Illustration:
     figure = Figure((9, 3.6), layout="constrained")
     runs = results.curves.groupby(RUN, sort=False)
     colours = class_colours(len(runs))
@@ -80,10 +82,10 @@ def _learning_curves(results: Results) -> Plate:
         axes.grid(alpha=0.3)
     names = [run_title(*run) for run, _ in runs]
     figure.legend([Patch(color=colour) for colour in colours], names, loc="outside right center", frameon=False)
-    return Plate("curves", "Learning curves", "One line for each fold.", figure)
+    return Illustration("curves", "Learning curves", "One line for each fold.", figure)
 
 
-def _threshold_curves(results: Results) -> Plate:
+def _threshold_curves(results: Results) -> Illustration:
     figure = Figure((9, 4.4), layout="constrained")
     roc, precision = figure.subplots(1, 2)
     lines = results.roc.groupby([*RUN, "name"], sort=False)
@@ -96,10 +98,12 @@ def _threshold_curves(results: Results) -> Plate:
     roc.legend(loc="lower right", frameon=False, fontsize=9)
     for axes in (roc, precision):
         axes.grid(alpha=0.3)
-    return Plate("roc", "ROC and precision-recall curves", f"Of all cases' pixels together{_limits(results)}.", figure)
+    return Illustration(
+        "roc", "ROC and precision-recall curves", f"Of all cases' pixels together{_limits(results)}.", figure
+    )
 
 
-def _median_case(results: Results) -> Iterator[Plate]:
+def _median_case(results: Results) -> Iterator[Illustration]:
     dice = results.scores.groupby("case")["dice"].mean().dropna().sort_values(kind="stable")
     if dice.empty or (rows := results.files[results.files["case"] == dice.index[len(dice) // 2]]).empty:
         return
@@ -111,64 +115,72 @@ def _median_case(results: Results) -> Iterator[Plate]:
     case, reading = case_of_row(first)
     ignore = reading.ignore_label
     scan = case.open_image(reading) if case.image else None
-    predictions = {
+    sources = {
         run_title(r["model"], r["views"]): open_labels(r["prediction"], reading.orientation) for r in shown.values()
     }
-    reference = case.open_labels(reading, classes)
-    reference = on_grid_of(reference, scan) if scan else reduce(widened, predictions.values(), reference)
-    truth, image = read_as_scored(reference, classes, ignore), load_image(scan) if scan else None
-    guesses = {title: read_as_scored(on_grid_of(s, reference), classes, ignore) for title, s in predictions.items()}
-    yield Plate(
+    source = case.open_labels(reading, classes)
+    source = on_grid_of(source, scan) if scan else reduce(widened, sources.values(), source)
+    reference, image = load_labels(source, classes, ignore), load_image(scan) if scan else None
+    predictions = {title: load_labels(on_grid_of(each, source), classes, ignore) for title, each in sources.items()}
+    depths = {title: _depths(reference, each, list(classes), ignore) for title, each in predictions.items()}
+    yield Illustration(
         "median_case",
         f"The median case, {first['case']}",
         "The case of median Dice, on the slice with the most reference foreground.",
-        _side_by_side(image, truth, guesses, classes),
+        _side_by_side(image, {"reference": reference} | predictions, classes, next(iter(depths.values()))),
     )
-    yield Plate(
-        "errors",
-        f"Where the errors of {first['case']} lie",
+    note = (
         "False positives and negatives, summed along each axis over the reference's outline; deeper colour means "
         "more voxels, on one scale for each row. A voxel of the wrong class counts as both."
-        + " Errors outside the mask are drawn too, although they are not scored."
-        * ("mask" in results.limited_by),
-        _projections(truth, guesses, list(classes), ignore),
     )
+    if "mask" in results.limited_by:
+        note += " Errors outside the mask are drawn too, although they are not scored."
+    yield Illustration("errors", f"Where the errors of {first['case']} lie", note, _projections(reference.grid, depths))
+
+
+def _depths(reference: LabelMap, prediction: LabelMap, classes: list[int], ignore: int | None) -> list[np.ndarray]:
+    """For each axis, (3, rows, columns) voxels along it: false positives, false negatives and the reference's."""
+    x, y, z = reference.grid.shape
+    depths = [np.zeros((3, *sides), np.int32) for sides in ((y, z), (x, z), (x, y))]
+    reference_table, prediction_table = reference.lookup(classes, ignore), prediction.lookup(classes)
+    for plane in range(x):  # whole masks would take gigabytes of a large scan
+        actual, predicted = reference_table[reference.indices[plane]], prediction_table[prediction.indices[plane]]
+        known = actual != IGNORED
+        wrong, present = known & (predicted != actual), known & (actual > 0)
+        masks = np.stack([wrong & (predicted > 0), wrong & present, present])
+        depths[0] += masks
+        depths[1][:, plane], depths[2][:, plane] = masks.sum(axis=1, dtype=np.int32), masks.sum(axis=2, dtype=np.int32)
+    return depths
 
 
 def _side_by_side(
-    image: Image | None, truth: LabelMap, guesses: dict[str, LabelMap], classes: dict[int, str]
+    image: Image | None, panels: dict[str, LabelMap], classes: dict[int, str], depths: list[np.ndarray]
 ) -> Figure:
-    panels = {"reference": truth} | guesses
-    rows, columns = -(-len(panels) // 3), min(3, len(panels))
+    grid = panels["reference"].grid
+    rows, columns = ceil(len(panels) / 3), min(3, len(panels))
     figure = Figure((3.2 * columns, 2.9 * rows + 0.4), layout="constrained")
-    axis = int(truth.grid.flat_axis if truth.grid.is_picture else np.argmax(truth.grid.spacing.round(2)))
-    index = busiest_slices(truth)[axis]
+    axis = int(grid.flat_axis if grid.is_picture else np.argmax(grid.spacing.round(2)))
+    foreground = depths[1][2].sum(axis=1), depths[0][2].sum(axis=1), depths[0][2].sum(axis=0)  # of each slice
+    index = int(foreground[axis].argmax()) if foreground[axis].any() else grid.shape[axis] // 2
     for number, (title, labels) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, columns, number)
-        show_plane(axes, overlay(image, labels, list(classes), axis, index), truth.grid, axis, title)
+        show_plane(axes, overlay(image, labels, list(classes), axis, index), grid, axis, title)
     add_class_legend(figure, classes, "outside lower center")
     return figure
 
 
-def _projections(truth: LabelMap, guesses: dict[str, LabelMap], classes: list[int], ignore: int | None) -> Figure:
-    planes = shown_planes(truth.grid)
-    size = (max(6, 3 * len(guesses)), 6.2 if len(guesses) == 1 else 3.7) if len(planes) == 1 else None
-    figure = Figure(size or (max(4, 2 * len(guesses)), 6.6), layout="constrained")
-    true = truth.lookup(classes, ignore)[truth.indices]
-    known, present = true <= len(classes), (true > 0) & (true <= len(classes))
-    depths = []
-    for guess in guesses.values():
-        guessed = guess.lookup(classes)[guess.indices]
-        wrong = (guessed != true) & known
-        masks = wrong & (guessed > 0), wrong & present
-        depths.append([np.stack([np.count_nonzero(mask, axis=axis) for mask in masks], -1) for axis in range(3)])
-    for axis, row in zip(planes, figure.subplots(len(planes), len(guesses), squeeze=False), strict=True):
-        outline = 1 - 0.12 * present.any(axis=axis)[..., None]
-        deepest = max((np.percentile(d[axis][d[axis] > 0], 98) for d in depths if d[axis].any()), default=1)
-        for axes, title, depth in zip(row, guesses, depths, strict=True):
-            ink = np.clip(depth[axis] / deepest, 0, 1) @ (1 - np.array([FALSE_POSITIVE, FALSE_NEGATIVE]))
-            heading = f"{title}\n" * (axis == min(planes)) + planes[axis]
-            show_plane(axes, np.clip(outline - ink, 0, 1), truth.grid, axis, heading.strip())
+def _projections(grid: Grid, depths: dict[str, list[np.ndarray]]) -> Figure:
+    planes, count = shown_planes(grid), len(depths)
+    size = (max(6, 3 * count), 6.2 if count == 1 else 3.7) if len(planes) == 1 else (max(4, 2 * count), 6.6)
+    figure = Figure(size, layout="constrained")
+    for axis, row in zip(planes, figure.subplots(len(planes), count, squeeze=False), strict=True):
+        errors = [np.moveaxis(each[axis][:2], 0, -1) for each in depths.values()]
+        deepest = max((np.percentile(each[each > 0], 98) for each in errors if each.any()), default=1)
+        for axes, title, error in zip(row, depths, errors, strict=True):
+            outline = 1 - 0.12 * (depths[title][axis][2] > 0)[..., None]
+            ink = np.clip(error / deepest, 0, 1) @ (1 - np.array([FALSE_POSITIVE, FALSE_NEGATIVE]))
+            heading = f"{title}\n{planes[axis]}" if axis == min(planes) else planes[axis]
+            show_plane(axes, np.clip(outline - ink, 0, 1), grid, axis, heading.strip())
     patches = [Patch(color=tuple(colour)) for colour in (FALSE_POSITIVE, FALSE_NEGATIVE)]
     figure.legend(patches, ["false positive", "false negative"], loc="outside lower center", ncols=2, frameon=False)
     return figure

@@ -124,7 +124,7 @@ def main_table(results: Results) -> Table:
     if len(results.trainings):
         frame = frame.join(results.trainings.groupby(RUN)[["minutes", "steps", "parameters"]].mean())
         note += " Minutes, steps and parameters are those of one training, averaged over folds."
-    return _table(results, "summary", "Dice by core and views", note, frame.reset_index())
+    return _table(results, "summary", "Dice by architecture and views", note, frame.reset_index())
 
 
 def class_table(results: Results) -> Table:
@@ -150,7 +150,7 @@ def pooled_table(results: Results) -> Table:
 
 
 def model_test_table(results: Results) -> Table:
-    return _table(results, "model_tests", "Cores compared", TEST_NOTE, model_tests(results.scores))
+    return _table(results, "model_tests", "Architectures compared", TEST_NOTE, model_tests(results.scores))
 
 
 def study_tables(results: Results) -> list[Table]:

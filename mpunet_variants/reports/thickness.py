@@ -36,9 +36,9 @@ def mesh_bytes(plate: Plate) -> bytes:
 def flattened(plate: Plate) -> tuple[np.ndarray, list[str]]:
     """Each face's place on a flat map in mm, and what the map's axes run towards."""
     normals, points = plate.normals, plate.points - plate.points.mean(axis=0)
-    shares, lines = np.linalg.eigh(normals.T @ normals / len(normals))
+    variances, lines = np.linalg.eigh(normals.T @ normals / len(normals))
     axis, across, main = lines.T
-    if shares[1] < BENT:  # seen along its main normal, with the body's axes upright
+    if variances[1] < BENT:  # seen along its main normal, with the body's axes upright
         first, second = np.delete(np.eye(3), np.abs(main).argmax(), axis=0)
         axis = first - (first @ main) * main
         axis /= np.linalg.norm(axis)

@@ -170,3 +170,20 @@ def test_a_reference_without_orientation_among_others_is_refused(references, tmp
     nib.save(nib.Nifti1Image(bar(4), None), references / "b_00m.nii.gz")
     with pytest.raises(MpvError, match=r"b_00m.*no orientation"):
         mpv.evaluate(references, references, tmp_path / "s")
+
+
+def test_each_class_is_scored_against_its_own_probabilities(tmp_path):
+    from sklearn.metrics import roc_auc_score
+
+    classes = {7: "tibia", 2: "femur", 4: "patella"}
+    reference = bar(12, 7)
+    reference[5:9][reference[5:9] > 0], reference[9:][reference[9:] > 0] = 2, 4
+    chances = np.random.default_rng(0).integers(0, 256, (*reference.shape, 4)) / 255
+    predictions = save(tmp_path / "predictions", [np.roll(reference, 1, axis=0)])
+    save(predictions / "probabilities", [chances.astype(np.float32)])
+    model = Data(classes=classes)
+    write_classes(predictions, model)
+    mpv.evaluate(predictions, save(tmp_path / "references", [reference]), tmp_path / "out")
+    auc = pd.read_csv(tmp_path / "out" / "pooled.csv").set_index("label")["auc"]
+    for channel, value in enumerate(model.classes, 1):
+        assert auc[value] == pytest.approx(roc_auc_score(reference.ravel() == value, chances[..., channel].ravel()))

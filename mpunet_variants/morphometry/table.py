@@ -1,0 +1,66 @@
+"""Measure many label maps into the rows of one table."""
+
+from collections.abc import Callable, Mapping
+
+import pandas as pd
+
+from mpunet_variants.errors import raise_all
+from mpunet_variants.formats.labels import load_layers
+from mpunet_variants.morphometry.inputs import LabelFile
+from mpunet_variants.morphometry.measures import NAME_COLUMNS, Roles, Row, measure_labels
+from mpunet_variants.morphometry.plates import Plate
+from mpunet_variants.settings.schema import unnamed
+from mpunet_variants.support.attempts import attempt_each
+from mpunet_variants.support.console import listed, warn
+
+NUMBERS = ["volume_mm3", "area_mm2", "thickness_mm"]
+COLUMNS = ["case", "label", *NUMBERS, "name", *NAME_COLUMNS]
+VISIT_COLUMNS = ["subject", "side", "visit"]
+CHECK_COLUMNS = ["islands_mm3", "flags"]
+Draw = Callable[[str, dict[int, Plate], Mapping[int, str]], None]  # takes a case, its plates and their names
+
+
+def measure_cases(opened: Mapping[str, LabelFile], given: Roles, draw: Draw | None, problems: list[str]) -> list[Row]:
+    """A row for each case and label. A bad case joins `problems`."""
+
+    def measure_case(case: str) -> dict[int, Row]:
+        file = opened[case]
+        roles = Roles(given.cartilage, given.bone, file.names, file.ignore)
+        rows: dict[int, Row] = {}
+        plates: dict[int, Plate] = {}
+        for labels in load_layers(file.source, file.values):  # more than one only where segments overlap
+            layer_rows, layer_plates = measure_labels(labels, roles)
+            rows |= layer_rows
+            plates |= layer_plates
+        if draw:
+            draw(case, plates, file.names)
+        return rows
+
+    voxels = {case: file.source.grid.size for case, file in opened.items()}
+    measured = dict(attempt_each("Measuring", measure_case, voxels, problems))
+    if not measured:
+        raise_all(problems)
+    return _rows(measured, opened, set(given.cartilage), set(given.bone))
+
+
+def _rows(
+    measured: dict[str, dict[int, Row]], opened: Mapping[str, LabelFile], cartilage: set[int], bones: set[int]
+) -> list[Row]:
+    """Every case gets every label, so that a structure that has vanished shows as 0."""
+    found = {value for rows in measured.values() for value in rows}
+    if absent := sorted((cartilage | bones) - found):
+        warn(f"No file has the label {listed(absent)}. The labels are {listed(sorted(found), 20) or 'all background'}.")
+    plates = cartilage | {v for rows in measured.values() for v, row in rows.items() if "area_mm2" in row}
+    values = sorted(found | cartilage | {value for case in measured for value in opened[case].classes})
+    return [
+        {"case": case, "label": value, "name": opened[case].names.get(value, unnamed(value))}
+        | rows.get(value, {"volume_mm3": 0.0} | ({"area_mm2": 0.0} if value in plates else {}))
+        | {"flags": "; ".join(opened[case].flags)}
+        for case, rows in measured.items()
+        for value in values
+    ]
+
+
+def as_table(rows: list[Row], *, with_visits: bool) -> pd.DataFrame:
+    columns = [*COLUMNS, *(VISIT_COLUMNS if with_visits else ()), *CHECK_COLUMNS]
+    return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys([*NUMBERS, "islands_mm3"], float))
