@@ -1,112 +1,28 @@
 """A folder of scans in the form that training samples from, mapped into memory a few at a time."""
 
-import hashlib
 import re
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tokenize import TokenError
-from typing import Literal
 
 import numpy as np
 from cachetools import LRUCache
 from isal import isal_zlib
 from pydantic import BaseModel, ValidationError
-from scipy import ndimage
 
+from mpunet_variants.cohort.properties import CachedCase, CaseProperties, describe_case
 from mpunet_variants.support.files import atomic, write_bytes
-from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.volume import IGNORED, Image, LabelMap
+from mpunet_variants.volumes.volume import Image, LabelMap
+
+__all__ = ["Cache", "CachedCase", "CaseProperties", "describe_case"]
 
 HELD_BYTES = 1024 * 2**20
 MAPPED_FROM_BYTES = 8 * 2**20  # smaller arrays are read, since each map holds a file descriptor
-POINTS_PER_CLASS = 2000
-APART_VOXELS = 4
 PARTS = ("image", "labels", "points")
 ENTRY = re.compile(r"([0-9a-f]{32}(?:-[\w-]+)?)\.(?:json|(?:image|labels|points)\.npy)")
 PARTIAL = re.compile(r"\.[0-9a-f]{32}\.part")
-
-
-class CaseProperties(BaseModel):
-    """What planning and checking need of a case. Lists follow `values`, without the background."""
-
-    version: Literal[2] = 2  # raise it when an entry's meaning changes, and old ones are made again
-    key: str
-    digest: str  # of the image's voxels, whatever their format and axis order
-    shape: tuple[int, ...]
-    voxel_to_world: list[list[float]]
-    scaling: list[list[float]]
-    oriented: bool
-    non_finite: int
-    values: list[int]
-    counts: list[int]
-    outline: int  # in a picture, the pixel edges between different labels
-    fingerprint: list[float]
-    lateral_mm: list[tuple[float, float]]  # mean and standard deviation of the offset to the right of the centre
-    in_padding: dict[int, int] = {}  # voxels of each label that were cropped with the image's padding
-    names: dict[int, str] = {}  # of the labels, where the files give them
-
-    @property
-    def grid(self) -> Grid:
-        return Grid(self.shape, np.array(self.voxel_to_world))
-
-
-@dataclass(frozen=True, eq=False)
-class CachedCase:
-    image: Image
-    labels: LabelMap
-    points: np.ndarray  # (label values without the background, POINTS_PER_CLASS, 3) voxel indices
-
-    @property
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {"image": self.image.voxels, "labels": self.labels.indices, "points": self.points}
-
-
-def describe_case(key: str, image: Image, labels: LabelMap, *, oriented: bool) -> tuple[CaseProperties, CachedCase]:
-    flat = labels.indices.reshape(-1)
-    where = np.flatnonzero(flat != 0)
-    where = where[flat[where] != IGNORED]
-    counts = np.bincount(flat[where], minlength=len(labels.values))[1:]
-    voxels = np.stack(np.unravel_index(where[np.argsort(flat[where], kind="stable")], image.grid.shape), axis=-1)
-    points = _sampling_points(voxels, counts)
-    lateral = (points - (np.array(image.grid.shape) - 1) / 2) @ image.grid.voxel_to_world[image.grid.across, :3]
-    digest = hashlib.sha256(str(image.grid.shape).encode())
-    for plane in image.voxels:
-        digest.update(plane.astype(np.float32).data)
-    properties = CaseProperties(
-        key=key,
-        digest=digest.hexdigest()[:32],
-        shape=image.grid.shape,
-        voxel_to_world=image.grid.voxel_to_world.tolist(),
-        scaling=image.scaling.tolist(),
-        oriented=oriented,
-        non_finite=image.non_finite,
-        values=labels.values[1:].tolist(),
-        counts=counts.tolist(),
-        outline=_outline(labels) if image.grid.is_picture else 0,
-        fingerprint=image.fingerprint(),
-        lateral_mm=[(float(row.mean()), float(row.std())) for row in lateral],
-    )
-    return properties, CachedCase(image, labels, points)
-
-
-def _outline(labels: LabelMap) -> int:
-    indices = np.where(labels.indices == IGNORED, 0, labels.indices)
-    return sum(int(np.count_nonzero(np.diff(indices, axis=axis))) for axis in range(3))
-
-
-def _sampling_points(voxels: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Draw from each class's run of `voxels`. Small pieces that lie apart get more than their size would earn."""
-    cells = tuple((voxels // APART_VOXELS).T)
-    occupied = np.zeros(voxels.max(axis=0, initial=0) // APART_VOXELS + 1, bool)
-    occupied[cells] = True
-    pieces, rng = ndimage.label(occupied, np.ones((3, 3, 3)))[0][cells], np.random.default_rng(0)
-    points = np.empty((len(counts), POINTS_PER_CLASS, 3), np.int32)
-    for row, run in zip(points, np.split(np.arange(len(voxels)), np.cumsum(counts)), strict=False):
-        weights = np.bincount(pieces[run])[pieces[run]] ** -0.5
-        row[:] = voxels[rng.choice(run, POINTS_PER_CLASS, p=weights / weights.sum())]
-    return points
 
 
 class _Named(BaseModel):
@@ -115,7 +31,7 @@ class _Named(BaseModel):
 
 
 class _Entry(CaseProperties):
-    """A properties as it is stored."""
+    """A case's properties as they are stored."""
 
     checksum: int  # of the properties and the arrays
 
@@ -186,7 +102,7 @@ class Cache:
                 path.unlink(missing_ok=True)
 
     def _is_own(self, key: str) -> bool:
-        """An entry is its own record: a properties, of any version, that holds the digest it is named by."""
+        """An entry is its own record: properties, of any version, that hold the key it is named by."""
         try:
             return _Named.model_validate_json((self.folder / f"{key}.json").read_bytes()).key == key
         except (OSError, ValidationError):

@@ -7,25 +7,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from mpunet_variants.cohort.names import KIND_OF_CONTENT
 from mpunet_variants.errors import raise_all
 from mpunet_variants.formats.labels import open_labels
 from mpunet_variants.formats.reading import open_scan, split_name
 from mpunet_variants.formats.source import Source
 from mpunet_variants.settings.config_file import parse_relabelling
 from mpunet_variants.settings.schema import Reading
+from mpunet_variants.support.columns import normal_text, read_users_table, role_in
 from mpunet_variants.support.files import relative
-from mpunet_variants.support.tables import ROLE_OF_WORD, normal_text, read_table, read_users_table, role_in, table_bytes
+from mpunet_variants.support.tables import read_table, table_bytes
 
 TRAIN, VALIDATION, TEST = ROLES = ("train", "validation", "test")
 CHANNEL_SEPARATOR = "|"
 COLUMNS = ("case", "subject", "role", "image", "labels")
-# Names of files and folders that say what they hold, not whose it is.
-_KIND = (
-    r"images?|imaging|imgs?|scans?|volumes?|vol|data|raw|rawdata|derivatives|anat|nifti|nii|dicoms?|dcm|mri?|ct|t[12]w?"
-    r"|t1ce|flair|dess|labels?|labelmaps?|d?segs?|segmentations?|masks?|gt|truth|manual|annotations?"
-    r"|(?:images|labels)t[rs]"
-)
-KIND_OF_CONTENT = re.compile(rf"(?:(?:{_KIND}|{'|'.join(ROLE_OF_WORD)})(?:[\W_]+|$))+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from mpunet_variants.support.tables import ROLE_OF_WORD
+from mpunet_variants.support.columns import ROLE_OF_WORD
 
 _SIDE = r"l|r|lt|rt|left|right|od|os"
 _UNIT = r"m|mo|months?|y|yrs?|years?|w|wks?|weeks?|d|days?"

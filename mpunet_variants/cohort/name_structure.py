@@ -6,10 +6,10 @@ identifier cannot be a site's. Where it can, or where one identifier comes under
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
+from mpunet_variants.cohort.grouping import grouped
 from mpunet_variants.cohort.name_fields import (
     BIDS_SUBJECT,
     LONG_ID_DIGITS,
@@ -26,7 +26,6 @@ from mpunet_variants.cohort.name_fields import (
 FEW_SCANS = 4  # so many scans of one subject are ordinary in a cohort of any size
 MANY_SUBJECTS = 8  # so many identifiers, each with far fewer scans, are no sites
 _VISIT_KINDS = (Kind.SCAN, Kind.ELAPSED, Kind.DATE)
-Item = TypeVar("Item")
 Groups = list[list[str]]
 
 
@@ -58,13 +57,6 @@ class _Name:
     @property
     def tail(self) -> list[Field]:
         return [] if self.at is None else self.fields[self.at + 1 :]
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
 
 
 def group_names(names: list[str]) -> Grouping:

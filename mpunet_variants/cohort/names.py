@@ -8,18 +8,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mpunet_variants.support.tables import normal_text
+from mpunet_variants.support.columns import ROLE_OF_WORD, normal_text
 
 IMAGE_WORDS = r"images?|imgs?|imaging|scans?|volumes?|raw|rawdata"
-LABEL_WORDS = (
-    r"labels?(?:[_\-. ]?(?:all|map))?|segs?|segm|dseg|segmentations?|gt|ground[_\-. ]?truth|annotations?"
-    r"|\d(?:st|nd|rd|th)(?:ho|_manual)|manual\d*"
-)
+_LABEL_NOUNS = r"labels?(?:[_\-. ]?(?:all|map))?|segs?|segm|dseg|segmentations?|gt|ground[_\-. ]?truth|annotations?"
+LABEL_WORDS = rf"{_LABEL_NOUNS}|\d(?:st|nd|rd|th)(?:ho|_manual)|manual\d*"  # and those that number a rater
 MASK_WORDS = r"masks?|fov"
 # Folders and file names that say nothing of the case.
 PLAIN_WORDS = r"anat|data|dicoms?|dcm|nifti|nii|nrrd|ct|mri?|derivatives"
-ROLE_OF_FOLDER = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-ROLE_OF_FOLDER |= dict.fromkeys(("val", "valid", "validation"), "validation")
+# Fewer than in a table's role column: a folder named `dev` need not be a split.
+_ROLE_FOLDERS = ("train", "training", "val", "valid", "validation", "test", "testing")
+ROLE_OF_FOLDER = {word: ROLE_OF_WORD[word] for word in _ROLE_FOLDERS}
 ROLE_OF_ENDING = {"ts": "test", "val": "validation"}  # of nnU-Net's imagesTs and the like; imagesTr is split anew
 
 _SEPARATOR = r"[_\-. ]"
@@ -31,6 +30,10 @@ _KIND_WORD = re.compile(
     rf"(?<![a-z])(?:{IMAGE_WORDS}|{LABEL_WORDS}|{MASK_WORDS}|training|test|pred|prediction|dicom)(?![a-z])"
 )
 _PLAIN = re.compile(rf"{IMAGE_WORDS}|{LABEL_WORDS}|{MASK_WORDS}|{PLAIN_WORDS}", re.IGNORECASE)
+# A name made only of words that say what a file or folder holds, not whose it is.
+_CONTRASTS, _OTHER_CONTENT = r"t[12]w?|t1ce|flair|dess", r"vol|labelmaps|dsegs|truth|manual|(?:images|labels)t[rs]"
+_CONTENT = "|".join([IMAGE_WORDS, _LABEL_NOUNS, MASK_WORDS, PLAIN_WORDS, _CONTRASTS, _OTHER_CONTENT, *ROLE_OF_WORD])
+KIND_OF_CONTENT = re.compile(rf"(?:(?:{_CONTENT})(?:[\W_]+|$))+", re.IGNORECASE)
 _BIDS_SUFFIXES = re.compile(r"(?:_[a-zA-Z0-9]+)+$")
 # Python keeps the bytes of a name that is not UTF-8 as surrogates, which cannot be printed or saved.
 _LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}

@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from mpunet_variants.cohort.grouping import by_key
 from mpunet_variants.cohort.names import bare_name
 
 BY_STRUCTURE = "one mask for each structure, under the image's name"
@@ -36,8 +36,8 @@ def matches(names: Collection[str], files: Mapping[str, Path], problems: list[st
     found: dict[str, Match] = {}
     free = dict.fromkeys(files)
     for reason, own_key, their_key in rules:
-        offers = _grouped(free, their_key)
-        for key, [name, *rivals] in _grouped([name for name in names if name not in found], own_key).items():
+        offers = by_key(free, their_key)
+        for key, [name, *rivals] in by_key([name for name in names if name not in found], own_key).items():
             if key in offers and not rivals:
                 found[name] = Match((offers[key][0],), reason)
                 for offer in offers[key]:
@@ -45,13 +45,13 @@ def matches(names: Collection[str], files: Mapping[str, Path], problems: list[st
                 if len(offers[key]) > 1:
                     listing = " and ".join(str(files[offer]) for offer in offers[key])
                     problems.append(f"{listing} all belong to {name}. Keep one of them in that folder.")
-    owners = _grouped(names, bare_name)
-    for key, offered in _grouped(free, lambda offer: _owner(bare_name(offer), owners)).items():
+    owners = by_key(names, bare_name)
+    for key, offered in by_key(free, lambda offer: _owner(bare_name(offer), owners)).items():
         if key and len(owners[key]) == 1 and owners[key][0] not in found:
             found[owners[key][0]] = Match(tuple(offered), BY_STRUCTURE)
-    labels = _grouped([offer for offer in free if not _owner(bare_name(offer), owners)], bare_name)
+    labels = by_key([offer for offer in free if not _owner(bare_name(offer), owners)], bare_name)
     unpaired = [name for name in names if name not in found]
-    for key, [name, *rivals] in _grouped(unpaired, lambda name: _owner(bare_name(name), labels)).items():
+    for key, [name, *rivals] in by_key(unpaired, lambda name: _owner(bare_name(name), labels)).items():
         if key and not rivals and len(labels[key]) == 1:
             found[name] = Match((labels[key][0],), "the start of the image's name")
     return found
@@ -61,13 +61,6 @@ def partners(names: Collection[str], files: Mapping[str, Path], problems: list[s
     """For each name that has exactly one partner among `files`, that partner's name."""
     found = matches(names, files, problems)
     return {name: match.partners[0] for name, match in found.items() if len(match.partners) == 1}
-
-
-def _grouped(names: Collection[str], key: Callable[[str], str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for name in names:
-        groups[key(name)].append(name)
-    return groups
 
 
 def _without_channel(name: str) -> str:

@@ -3,19 +3,19 @@
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from mpunet_variants.cohort.case_rows import rows_by_case as rows_by_case
 from mpunet_variants.cohort.cases import Case, unknown_role
+from mpunet_variants.cohort.grouping import connected, grouped
 from mpunet_variants.cohort.name_fields import side_in as side_in
-from mpunet_variants.cohort.name_structure import Doubt, Groups, group_names, grouped
+from mpunet_variants.cohort.name_structure import Doubt, Groups, group_names
 from mpunet_variants.cohort.subject_folders import group_by_folder
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.dicom_tags import patient_digest
-from mpunet_variants.formats.reading import split_name
+from mpunet_variants.support.columns import identifier_key, normal_text, role_in
 from mpunet_variants.support.console import listed, notice, say
-from mpunet_variants.support.tables import identifier_key, normal_text, read_users_table, role_in
 
 DICOM, FOLDERS, NAMES = "DICOM's patient IDs", "the folders", "the case names"
 INDEPENDENT = "--independent-cases (each case is its own subject)"
@@ -48,8 +48,8 @@ def with_subjects(
 
 
 def _described(groups: Groups) -> str:
-    joined = [" + ".join(group[:3]) + " + ..." * (len(group) > 3) for group in groups if len(group) > 1]
-    count = f"{len(groups)} subject{'s' * (len(groups) != 1)}"
+    joined = [" + ".join(group[:3]) + (" + ..." if len(group) > 3 else "") for group in groups if len(group) > 1]
+    count = f"{len(groups)} subject{'' if len(groups) == 1 else 's'}"
     return f"{count}, joining {listed(joined, 3)}" if joined else f"{count}, with one case each"
 
 
@@ -68,7 +68,7 @@ def _inferred(cases: list[Case]) -> list[Case]:
     names = [case.name for case in cases]
     patients, by_folder, by_name = _patients(cases), group_by_folder(cases), group_names(names)
     evidence = {DICOM: patients, FOLDERS: by_folder.subjects, NAMES: by_name.subjects}
-    leaders, joining = _joined(evidence)
+    leaders, joining = connected(evidence)
     # A doubt falls away where better evidence speaks for all the cases in question.
     known = {case.name for case, patient in zip(cases, patients, strict=True) if case.subject or patient}
     in_folders = {name for name, subject in zip(names, by_folder.subjects, strict=True) if subject}
@@ -101,32 +101,12 @@ def _patients(cases: list[Case]) -> list[str]:
     return [""] * len(cases) if is_placeholder else digests
 
 
-def _joined(evidence: dict[str, list[str]]) -> tuple[list[int], set[str]]:
-    """For each case, one case that stands for all that share any key with it; and the evidence that joined some."""
-    leaders = list(range(len(next(iter(evidence.values())))))
-
-    def leader(at: int) -> int:
-        while leaders[at] != at:
-            leaders[at] = leaders[leaders[at]]
-            at = leaders[at]
-        return at
-
-    joining = set()
-    for origin, keys in evidence.items():
-        firsts: dict[str, int] = {}
-        for at, key in enumerate(keys):
-            if key and leader(at) != (other := leader(firsts.setdefault(key.casefold(), at))):
-                leaders[leader(at)] = other
-                joining.add(origin)
-    return [leader(at) for at in range(len(leaders))], joining
-
-
 def _two_readings(doubt: Doubt, names: list[str], leaders: list[int]) -> str:
     lines = []
     for groups in [*doubt.readings, []]:
         joined = {name: group[0] for group in groups for name in group}
         keys = {"sure": [str(leader) for leader in leaders], "read": [joined.get(name, "") for name in names]}
-        subject_of = dict(zip(names, _joined(keys)[0], strict=True))
+        subject_of = dict(zip(names, connected(keys)[0], strict=True))
         reading = grouped(names, subject_of.__getitem__)
         lines.append(f"- {_described(reading)}: {_option_for(reading, names)}")
     return (
@@ -155,51 +135,6 @@ def subject_spellings(subjects: list[str]) -> list[str]:
     if joined := [" and ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]:
         notice(f"Read as one subject each: {listed(joined)}. If they are different people, give them other IDs.")
     return [next(iter(spellings[key])) for key in keys]
-
-
-def rows_by_case(
-    path: Path, names: list[str], columns: Sequence[str], optional: Sequence[str] = ()
-) -> list[dict[str, str]]:
-    """Each case's row of a user's table, which may spell cases in another way, or as files.
-
-    Rows have the `columns`, filled in, and those of the `optional` columns that the table has, which may be empty.
-    """
-    table = read_users_table(path, ["case", *columns], optional)
-    found = _rows_of(names, table)
-    problems = [
-        f"{path} gives {name} more than one {column}: {listed(sorted({row[column] for row in rows}))}. Keep one."
-        for name, rows in found.items()
-        for column in (*columns, *optional)
-        if len(rows) > 1 and len({identifier_key(row.get(column, "")) for row in rows}) > 1
-    ]
-    for column in columns:
-        if missing := [name for name, rows in found.items() if not (rows and rows[0][column])]:
-            problems.append(f"{path} gives no {column} for {listed(missing, 50)}. Add them, spelt as the files are.")
-    used = {row["case"] for rows in found.values() for row in rows}
-    if spare := [row["case"] or "one without a case" for row in table if row["case"] not in used]:
-        notice(f"{path}: these rows match no case, and are not used: {listed(spare)}.")
-    raise_all(problems)
-    return [found[name][0] for name in names]
-
-
-def _rows_of(names: list[str], table: list[dict[str, str]]) -> dict[str, list[dict[str, str]]]:
-    """Match rows to cases, by the strictest spelling that finds any. A row serves one case at most."""
-    found: dict[str, list[dict[str, str]]] = {name: [] for name in names}
-    free = [(normal_text(split_name(re.split(r"[/\\]", row["case"])[-1])[0]), row) for row in table]
-    spellings: list[Callable[[str], object]] = [str, str.casefold, identifier_key]
-    for spelling in spellings:
-        seekers = defaultdict(list)
-        for name in (name for name, rows in found.items() if not rows):
-            seekers[spelling(name)].append(name)
-        unmatched = []
-        for written, row in free:
-            matches = seekers.get(spelling(written)) or seekers.get(spelling(written.removesuffix("_0000")), [])
-            if len(matches) == 1:
-                found[matches[0]].append(row)
-            else:
-                unmatched.append((written, row))
-        free = unmatched
-    return found
 
 
 def _from_table(path: Path, cases: list[Case]) -> list[Case]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mpunet_variants.cohort.cache import Cache, CachedCase, CaseProperties, describe_case
 from mpunet_variants.cohort.cases import Case
+from mpunet_variants.cohort.label_checks import labels_in_padding, two_whites, value_problems
 from mpunet_variants.cohort.splitting import leaks
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.headers import header_problems, warn_of_notes
@@ -16,8 +17,8 @@ from mpunet_variants.formats.label_names import relabelled_classes, renumbering,
 from mpunet_variants.formats.labels import load_labels, on_grid_of, open_labels, shared_white
 from mpunet_variants.formats.reading import errors_about, load_image
 from mpunet_variants.formats.source import Source
-from mpunet_variants.settings.schema import MAX_CLASSES, Data, Reading
-from mpunet_variants.support.console import listed, progress, warn
+from mpunet_variants.settings.schema import Data, Reading
+from mpunet_variants.support.console import listed, progress
 from mpunet_variants.support.files import digest_files, digest_text
 from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.volumes.padding import unpadded
@@ -28,7 +29,7 @@ READERS = 4  # each holds a whole scan
 
 
 @dataclass(frozen=True)
-class Pair:
+class _OpenCase:
     """A case whose headers have been read and agree."""
 
     case: Case
@@ -38,7 +39,7 @@ class Pair:
     classes: Mapping[int, str] = field(default_factory=dict)  # the values for labels that carry names
 
     @classmethod
-    def open(cls, case: Case, reading: Reading, classes: Mapping[int, str]) -> "Pair":
+    def open(cls, case: Case, reading: Reading, classes: Mapping[int, str]) -> "_OpenCase":
         openers = [
             lambda: case.open_image(reading),
             lambda: case.open_labels(reading, classes),
@@ -90,58 +91,73 @@ def survey(
     cases: list[Case], reading: Reading, cache: Cache | None, known_problems: Iterable[str] = ()
 ) -> dict[str, CaseProperties]:
     """Return each case's properties, keeping the scans in `cache`. Any problem raises, together with the others."""
-    pairs, problems = [], list(known_problems)
+    opened, problems = [], list(known_problems)
     classes = reading.classes if isinstance(reading, Data) else relabelled_classes(reading.relabel)
     for case in cases:
         try:
-            pairs.append(Pair.open(case, reading, classes))
+            opened.append(_OpenCase.open(case, reading, classes))
         except MpvError as error:
             problems += str(error).split("\n- ")
-    warn_of_notes(source for pair in pairs for source in (pair.image, pair.labels))
-    problems += header_problems([pair.image for pair in pairs])
-    if 0 < len(flat := [pair.case.image[0] for pair in pairs if pair.image.grid.is_picture]) < len(pairs):
+    warn_of_notes(source for each in opened for source in (each.image, each.labels))
+    problems += header_problems([each.image for each in opened])
+    flat = [each.case.image[0] for each in opened if each.image.grid.is_picture]
+    if 0 < len(flat) < len(opened):
         problems.append(f"{listed(flat, 50)}: a single plane, while other scans are volumes. Keep one kind.")
-    pairs = _with_right_channels(pairs, reading.channels, problems)
-    pairs = _matched_by_name(pairs, reading, classes, problems)
+    opened = _with_right_channels(opened, reading.channels, problems)
+    opened = _matched_by_name(opened, reading, classes, problems)
+    case_properties = _read_all(opened, reading, cache, problems)
+    problems += leaks(cases, {name: properties.digest for name, properties in case_properties.items()})
+    read = [(case, case_properties[case.name]) for case in cases if case.name in case_properties]
+    problems += two_whites(read, reading.ignore_label, classes) + labels_in_padding(read, reading.ignore_label)
+    raise_all(problems + value_problems(read, reading.ignore_label, complete=not problems))
+    labelled = {name: properties for name, properties in case_properties.items() if properties.values}
+    values = (properties.values if properties.grid.is_picture else None for properties in labelled.values())
+    if white := shared_white(values, reading.ignore_label):
+        case_properties |= {name: each.model_copy(update={"values": [white]}) for name, each in labelled.items()}
+    return case_properties
 
-    def examine(pair: Pair) -> CaseProperties | tuple[CaseProperties, CachedCase] | MpvError:
+
+def _read_all(
+    opened: list[_OpenCase], reading: Reading, cache: Cache | None, problems: list[str]
+) -> dict[str, CaseProperties]:
+    """Read the voxels of the cases that the cache lacks, adding to `problems`."""
+
+    def examine(each: _OpenCase) -> tuple[CaseProperties, CachedCase | None] | MpvError:
         try:
             if not cache:
-                return pair.read()[0]
-            key = pair.key(reading.orientation)
-            return cache.properties(key) or pair.read(key)
+                return each.read()[0], None
+            key = each.key(reading.orientation)
+            stored = cache.properties(key)
+            return (stored, None) if stored else each.read(key)
         except MpvError as error:
             return error
 
     case_properties = {}
     last_clean = time.monotonic()
     with progress("Reading scans") as update:
-        results = threaded(examine, pairs, min(cores(), READERS))
-        for done, (pair, result) in enumerate(zip(pairs, results, strict=True), 1):
+        results = threaded(examine, opened, min(cores(), READERS))
+        for done, (each, result) in enumerate(zip(opened, results, strict=True), 1):
             last_clean = last_clean if problems else time.monotonic()
             if cache and time.monotonic() > last_clean + SECONDS_AFTER_A_PROBLEM:
                 problems.append(
-                    f"The voxels of {len(pairs) - done + 1} more cases were not read; `mpv check` reads all."
+                    f"The voxels of {len(opened) - done + 1} more cases were not read; `mpv check` reads all."
                 )
                 break
             if isinstance(result, MpvError):
                 problems.append(str(result))
                 continue
-            if isinstance(result, tuple) and cache and not problems:
-                cache.put(*result)
-            properties = result[0] if isinstance(result, tuple) else result
-            names = {value: pair.classes[value] for value in properties.values if pair.labels.label_names}
-            case_properties[pair.case.name] = properties.model_copy(update={"names": names})
-            update(done / len(pairs), pair.case.name)
-    problems += leaks(cases, {name: properties.digest for name, properties in case_properties.items()})
-    read = [(pair, case_properties[pair.case.name]) for pair in pairs if pair.case.name in case_properties]
-    problems += _two_whites(read, reading.ignore_label, classes) + _labels_in_padding(read, reading.ignore_label)
-    raise_all(problems + _label_problems(pairs, case_properties, reading.ignore_label, complete=not problems))
-    labelled = {name: properties for name, properties in case_properties.items() if properties.values}
-    values = (properties.values if properties.grid.is_picture else None for properties in labelled.values())
-    if white := shared_white(values, reading.ignore_label):
-        case_properties |= {name: each.model_copy(update={"values": [white]}) for name, each in labelled.items()}
+            properties, scan = result
+            if scan and cache and not problems:
+                cache.put(properties, scan)
+            names = {value: each.classes[value] for value in properties.values if each.labels.label_names}
+            case_properties[each.case.name] = properties.model_copy(update={"names": names})
+            update(done / len(opened), each.case.name)
     return case_properties
+
+
+def read_case(case: Case, reading: Reading, classes: Mapping[int, str]) -> CachedCase:
+    """One case as the cache would hold it."""
+    return _OpenCase.open(case, reading, classes).read()[1]
 
 
 def label_names(case_properties: Mapping[str, CaseProperties]) -> dict[int, str]:
@@ -150,104 +166,46 @@ def label_names(case_properties: Mapping[str, CaseProperties]) -> dict[int, str]
 
 
 def _matched_by_name(
-    pairs: list[Pair], reading: Reading, classes: Mapping[int, str], problems: list[str]
-) -> list[Pair]:
+    opened: list[_OpenCase], reading: Reading, classes: Mapping[int, str], problems: list[str]
+) -> list[_OpenCase]:
     """Give labels that carry names the same values in every case: those of `classes`, where it has any."""
-    colours = {item for pair in pairs for item in pair.labels.label_colours.items()}
-    shared = any(len(set(p.labels.label_colours.values())) < len(p.labels.label_colours) for p in pairs)
+    colours = {item for each in opened for item in each.labels.label_colours.items()}
+    shared = any(len(set(each.labels.label_colours.values())) < len(each.labels.label_colours) for each in opened)
     if not shared and len({colour for _, colour in colours}) < len(colours):  # palettes in different orders
-        pairs = [replace(pair, labels=replace(pair.labels, label_names=pair.labels.label_colours)) for pair in pairs]
-    if not (named := [pair for pair in pairs if pair.labels.label_names]):
-        return pairs
+        opened = [replace(each, labels=replace(each.labels, label_names=each.labels.label_colours)) for each in opened]
+    if not (named := [each for each in opened if each.labels.label_names]):
+        return opened
     try:
         with errors_about(named[0].labels.path.parent):
-            classes = shared_classes([pair.labels.label_names for pair in named], classes)
+            classes = shared_classes([each.labels.label_names for each in named], classes)
         # Only now does a case's lone mask show as one.
-        pairs = [
-            replace(pair, classes=classes) if pair.labels.label_names else Pair.open(pair.case, reading, classes)
-            for pair in pairs
+        opened = [
+            replace(each, classes=classes) if each.labels.label_names else _OpenCase.open(each.case, reading, classes)
+            for each in opened
         ]
     except MpvError as error:
         problems.append(str(error))
         return []
-    nameless = [pair.labels for pair in pairs if not pair.labels.label_names]
+    nameless = [each.labels for each in opened if not each.labels.label_names]
     if paths := [labels.path for labels in nameless if labels.label_colours or not labels.is_picture_file]:
         problems.append(
             f"{listed(paths, 50)}: labels without names, while other cases have {listed(classes.values())}. "
             "Save every case's labels in the same way."
         )
-    return pairs
+    return opened
 
 
-def _two_whites(read: list[tuple[Pair, CaseProperties]], ignore: int | None, classes: Mapping[int, str]) -> list[str]:
-    """Tools save a mask as 1 or as 255. Volumes that never hold both may well mean one class."""
-    ones, whites = (
-        [
-            pair.case.labels[0]
-            for pair, properties in read
-            if value in properties.values and not properties.grid.is_picture
-        ]
-        for value in (1, 255)
-    )
-    if not (ones and whites) or set(ones) & set(whites) or ignore in (1, 255) or {1, 255} <= set(classes):
-        return []
-    return [
-        f"The label 255 is in {listed(whites, 50)}, and the label 1 in {listed(ones)}, but no file has both. If they "
-        "are one class, add --relabel 255=1. If 255 marks unlabelled voxels, use --set ignore_label=255; "
-        "if they are two classes, add --relabel 255=2."
-    ]
-
-
-def _labels_in_padding(read: list[tuple[Pair, CaseProperties]], ignore: int | None) -> list[str]:
-    """Warn of labels that spill into the padding, and refuse those that lie mostly there."""
-    problems, spilt = [], []
-    for pair, properties in read:
-        kept = dict(zip(properties.values, properties.counts, strict=True))
-        lost = {value: count for value, count in properties.in_padding.items() if value != ignore}
-        if mostly := [value for value, count in lost.items() if count > kept.get(value, 0)]:
-            problems.append(
-                f"{pair.case.labels[0]} has most of its label {mostly[0]} in the constant border of its image. "
-                f"Correct the labels; if it marks unlabelled voxels, use --set ignore_label={mostly[0]}."
-            )
-        elif lost:
-            spilt.append(f"{pair.case.name} ({sum(lost.values())})")
-    if spilt:
-        warn(f"Labelled voxels in an image's constant border are not trained on: {listed(spilt, 50)}.")
-    return problems
-
-
-def _with_right_channels(pairs: list[Pair], stated: int | None, problems: list[str]) -> list[Pair]:
+def _with_right_channels(opened: list[_OpenCase], stated: int | None, problems: list[str]) -> list[_OpenCase]:
     plausible = Counter(
-        pair.image.channels
-        for pair in pairs
-        if pair.image.echo_times_ms or pair.image.channels <= MOST_UNSTATED_CHANNELS * len(pair.case.image)
+        each.image.channels
+        for each in opened
+        if each.image.echo_times_ms or each.image.channels <= MOST_UNSTATED_CHANNELS * len(each.case.image)
     )
     expected = stated or (plausible.most_common(1)[0][0] if plausible else 1)
-    for pair in pairs:
-        if (found := pair.image.channels) != expected:
+    for each in opened:
+        if (found := each.image.channels) != expected:
             problems.append(
-                f"{pair.case.image[0]} has {found} channels, echoes or time points, but {expected} were expected. "
+                f"{each.case.image[0]} has {found} channels, echoes or time points, but {expected} were expected. "
                 f"Pick one with --echo; if every scan has {found} channels, say so with --set channels={found}."
             )
-    return [pair for pair in pairs if pair.image.channels == expected]
-
-
-def _label_problems(
-    pairs: list[Pair], case_properties: dict[str, CaseProperties], ignore: int | None, *, complete: bool
-) -> list[str]:
-    values = {name: set(properties.values) - {ignore} for name, properties in case_properties.items()}
-    problems = [
-        f"{pair.case.labels[0]} has the label {low}, but classes run from 1 to {2**31 - 1}. "
-        f"If it marks unlabelled voxels, use --set ignore_label={low}."
-        for pair in pairs
-        if (low := next((value for value in values.get(pair.case.name, ()) if not 0 < value < 2**31), None))
-    ]
-    count = len(set().union(*values.values()))
-    if count > MAX_CLASSES:
-        problems.append(
-            f"The labels in {pairs[0].case.labels[0].parent} have {count} values, "
-            f"above the limit of {MAX_CLASSES} classes. Merge some."
-        )
-    if complete and not count:
-        problems.append(f"The labels in {pairs[0].case.labels[0].parent} are all background. Label some structures.")
-    return problems
+    return [each for each in opened if each.image.channels == expected]

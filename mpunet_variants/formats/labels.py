@@ -86,9 +86,8 @@ def _relabelled(source: Source, relabel: Mapping[str, int], classes: Mapping[int
 
         def renumbered(stored: np.ndarray) -> np.ndarray:
             labels = LabelMap.from_array(stored, source.grid)
-            return labels.renumbered({value: table.get(value, value) for value in labels.values.tolist()}).to_array(
-                source.grid
-            )[..., None]
+            labels = labels.renumbered({value: table.get(value, value) for value in labels.values.tolist()})
+            return labels.to_array(source.grid)[..., None]
 
         return replace(_changed(source, renumbered), relabelled=tuple(sorted(table.items()))) if table else source
     # A named label takes the name of the class that it is given to.

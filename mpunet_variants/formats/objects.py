@@ -58,7 +58,7 @@ def checked_source(scan: Any, **options: Any) -> Source:
 def read_image(
     scan: Any, *, orientation: str | None = None, series: str | None = None, echo: int | None = None
 ) -> Image:
-    """Read a file, a DICOM folder, or a nibabel or SimpleITK image.
+    """Read a file, a DICOM folder, or a nibabel or SimpleITK image, as (x, y, z, channels) voxels on a grid in mm.
 
     `orientation` gives the axis codes, such as RAS, where the header has none. `series` chooses among a folder's DICOM
     series, and `echo`, counted from 1, keeps one channel.
@@ -71,7 +71,7 @@ def read_image(
 
 
 def read_labels(labels: Any, *, orientation: str | None = None) -> LabelMap:
-    """Read a label map from a file, or from a nibabel or SimpleITK image.
+    """Read a label map from a file, or from a nibabel or SimpleITK image. `to_array()` gives its (x, y, z) values.
 
     >>> import nibabel as nib, numpy as np
     >>> read_labels(nib.Nifti1Image(np.full((2, 3, 4), 7, np.uint8), np.eye(4))).counts()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from math import ceil
 
 import numpy as np
 from nibabel import affines, orientations
@@ -71,7 +72,7 @@ class Grid:
         return np.array(list(product(*((0, n - 1) for n in self.shape))), float)
 
     def without_shear(self) -> np.ndarray:
-        """The affine as ITK reads tilted slices: their planes and spacing are kept, and they are stacked upright."""
+        """The affine as ITK reads tilted slices: with their planes and spacing, stacked along their normal."""
         axes, upper = np.linalg.qr(self.voxel_to_world[:3, :3])
         return np.asarray(
             affines.from_matvec(axes * np.sign(np.diag(upper)) * self.spacing, self.voxel_to_world[:3, 3])
@@ -121,7 +122,7 @@ class Grid:
         return bool(shift < SHIFT_VOXELS and apart.max() < allowed)
 
     def cropped(self, box: tuple[slice, ...]) -> "Grid":
-        """A part of this lattice. The box may also reach beyond the grid, from a negative start."""
+        """A part of this lattice. The box may also extend beyond the grid, from a negative start."""
         shift = affines.from_matvec(np.eye(3), [side.start for side in box])
         return Grid(tuple(int(side.stop - side.start) for side in box), self.voxel_to_world @ shift)
 
@@ -149,7 +150,7 @@ class Grid:
     def coarsened(self, block: tuple[int, ...]) -> "Grid":
         """The grid whose voxels are blocks of this one's; the last blocks may overhang."""
         size = np.array(block)
-        shape = tuple(-(-n // b) for n, b in zip(self.shape, block, strict=True))
+        shape = tuple(ceil(n / b) for n, b in zip(self.shape, block, strict=True))
         return Grid(shape, self.voxel_to_world @ affines.from_matvec(np.diag(size).astype(float), (size - 1) / 2))
 
     def __str__(self) -> str:

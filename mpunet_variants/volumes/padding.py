@@ -59,9 +59,11 @@ def _scaling(voxels: np.ndarray) -> np.ndarray:
 def _fill(voxels: np.ndarray, *, keep_own: bool) -> np.ndarray | None:
     corners = np.array([voxels[corner] for corner in product((0, -1), repeat=3)])
     values, counts = np.unique(corners, axis=0, return_counts=True)
+    if counts.max() < FILLED_CORNERS:
+        return None
     value, sample = values[counts.argmax()], voxels[::3, ::3, ::3].reshape(-1, voxels.shape[3])
     rest = sample[(sample != value).any(axis=-1)]
-    if counts.max() < FILLED_CORNERS or not 0 < len(rest) < (1 - LEAST_FILL) * len(sample):
+    if not 0 < len(rest) < (1 - LEAST_FILL) * len(sample):
         return None
     darkest, _, spread = _scaling(rest).T
     if np.mean((rest == darkest).all(axis=-1)) > 0.25:  # a drawing, whose darkest part would merge with the fill

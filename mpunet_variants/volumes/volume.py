@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
+from math import ceil
 
 import numpy as np
 
@@ -19,6 +20,7 @@ FINGERPRINT_SAMPLE = 20_000
 # Labels saved through an integer type with a slope miss whole numbers by up to about 0.02.
 WHOLE_NUMBER_TOLERANCE = 0.05
 TEXTURE_SAMPLE = 5000
+SLAB_VOXELS = 2**20  # labels are indexed this many at a time, to bound the memory
 BLANK_SHARE = 0.25  # of the brightness inside a field of view
 
 
@@ -47,13 +49,15 @@ class Image:
         voxels = grid.to_canonical(voxels.reshape(*grid.shape, -1))
         fits_int16 = np.can_cast(voxels.dtype, np.int16) or (voxels.dtype.kind in "iu" and _within_int16(voxels))
         voxels = c_ordered(voxels, np.int16 if fits_int16 else np.float32)
-        non_finite = 0 if fits_int16 else voxels.size - int(np.count_nonzero(finite := np.isfinite(voxels)))
+        non_finite = 0 if fits_int16 else voxels.size - int(np.count_nonzero(np.isfinite(voxels)))
         if non_finite:
+            finite = np.isfinite(voxels)
             # Zero is what the same mask leaves in an integer file, so both give one result.
             box = with_own_borders(np.nan_to_num(voxels), inner_box(voxels))  # padding has no say in it
             np.copyto(voxels, voxels[box].min(axis=(0, 1, 2), where=finite[box], initial=0), where=~finite)
         channels = voxels.reshape(-1, voxels.shape[-1]).T
-        if all(channel.min() == channel.max() for channel in channels):
+        # A glance settles it for nearly every scan.
+        if not np.any(channels[:, ::1009] != channels[:, :1]) and np.all(channels == channels[:, :1]):
             raise ScanError(f"is constant (every voxel is {voxels.flat[0]:g}), but an image was expected. Replace it.")
         scaling = np.array([robust_scaling(channel) for channel in channels], np.float32)
         return cls(voxels, grid.canonical, scaling, non_finite, grid)
@@ -95,19 +99,18 @@ class LabelMap:
         _check_shape(voxels, grid)
         voxels = grid.to_canonical(voxels.reshape(grid.shape))
         voxels = c_ordered(voxels, voxels.dtype.newbyteorder("=")).reshape(-1)
-        labelled = voxels != 0
-        found = voxels[labelled]
-        if found.dtype.kind == "f":
-            found = _rounded(found)
-        values = np.unique(found)
-        values = values[values != 0]
-        if len(values) > MAX_CLASSES or _is_like_an_image(voxels.reshape(grid.canonical.shape), found, len(values)):
+        slabs = [slice(start, start + SLAB_VOXELS) for start in range(0, len(voxels), SLAB_VOXELS)]
+        values, is_rough = _label_values(voxels[slab] for slab in slabs)
+        if len(values) > MAX_CLASSES or (is_rough and _is_like_an_image(voxels.reshape(grid.canonical.shape))):
             raise ScanError(
                 f"has {len(values)} different values ({listed(values.tolist())}), like an image. Are images and "
                 f"labels swapped? Labels are regions of whole numbers, with at most {MAX_CLASSES} classes."
             )
-        indices = np.zeros(len(voxels), np.uint8)
-        indices[labelled] = (np.searchsorted(values, found) + 1) * (found != 0)
+        indices = voxels if voxels.dtype == np.uint8 else np.zeros(len(voxels), np.uint8)  # `voxels` is a copy
+        if indices is not voxels or values.max(initial=0) != len(values):  # bytes from 1 to n are their own indices
+            for slab in slabs:
+                labelled, found = _labelled(voxels[slab])
+                indices[slab][labelled] = np.where(found != 0, np.searchsorted(values, found) + 1, 0)
         return cls(indices.reshape(grid.canonical.shape), np.append(0, values.astype(np.int64)), grid.canonical, grid)
 
     def on(self, grid: Grid) -> "LabelMap":
@@ -177,10 +180,28 @@ def is_white(values: set[int]) -> bool:
     return values in ({1}, {255})
 
 
-def _is_like_an_image(voxels: np.ndarray, found: np.ndarray, value_count: int) -> bool:
+def _labelled(slab: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which voxels are not zero, and their values as whole numbers."""
+    labelled = slab != 0
+    return labelled, _rounded(slab[labelled]) if slab.dtype.kind == "f" else slab[labelled]
+
+
+def _label_values(slabs: Iterable[np.ndarray]) -> tuple[np.ndarray, bool]:
+    """The sorted values but 0, and whether they are many and mostly change from one labelled voxel to the next."""
+    distinct, count, changes = [], 0, 0
+    for slab in slabs:
+        found = _labelled(slab)[1]
+        changed = found[1:][found[1:] != found[:-1]]  # far fewer to sort
+        distinct += [found[:1].copy(), np.unique(changed)]
+        count += len(found)
+        changes += len(changed)
+    values = np.unique(np.concatenate(distinct))
+    values = values[values != 0]
+    return values, len(values) > 16 and count > 128 and changes > (count - 1) / 2
+
+
+def _is_like_an_image(voxels: np.ndarray) -> bool:
     """Intensities fill a solid and change from voxel to voxel. A label, however thin, goes on in some direction."""
-    if value_count <= 16 or len(found) <= 128 or np.mean(found[1:] != found[:-1]) <= 0.5:
-        return False
     drawn = np.random.default_rng(0).choice(np.flatnonzero(voxels), TEXTURE_SAMPLE)
     at = np.array(np.unravel_index(drawn, voxels.shape))
     steps = np.array([step for step in product(*((-1, 0, 1) if n > 1 else (0,) for n in voxels.shape)) if any(step)])
@@ -219,7 +240,7 @@ def c_ordered(array: np.ndarray, dtype: type | np.dtype) -> np.ndarray:
 
 def robust_scaling(channel: np.ndarray) -> tuple[float, float, float]:
     """The 1st percentile, then the median and interquartile range of what lies above it."""
-    step = -(-len(channel) // SCALING_SAMPLE)
+    step = ceil(len(channel) / SCALING_SAMPLE)
     while np.gcd(step, len(channel)) > 1:  # a step that divides a side would see only some planes
         step += 1
     values = np.sort(channel[::step].astype(np.float32))
