@@ -57,7 +57,7 @@ def evaluate(
         cases = with_subjects(cases, table, subject_pattern, independent=independent_cases)
     of_model = model.classes if model else {}
     known = of_model or around.dataset.class_names or classes_named_in(cases, predicted, reading)
-    scorer = Scorer.of(known, reading, tolerance_mm, of_model, pooled=True)
+    scorer = Scorer(known, reading, tolerance_mm, pooled=True, model_classes=tuple(of_model))
     out = OutputFolder(folder, purpose_of("evaluate", (predictions, references), folder))
     out.claim(_output_names(folder, home, predicted), overwrite=overwrite, inputs=[table] if table else [])
 

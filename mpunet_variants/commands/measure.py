@@ -55,14 +55,15 @@ def measure(
     reading = validated(Reading, {"orientation": orientation, "relabel": relabel or {}}, "The options")
     problems: list[str] = []
     inputs = gather(labels, problems)
-    opened = open_label_files(inputs, names or {}, reading, problems)
+    opened = open_label_files(inputs.cases, names or {}, reading, problems)
     subjects_table = Path(subjects) if subjects else inputs.subjects_table
     visits = read_visits(subjects_table, list(inputs.cases)) if subjects_table else {}
     has_visits = any(visit.name for visit in visits.values())
     if has_visits:
         raise_all(mixed_recipes(visits, {case: file.recipe for case, file in opened.items() if file.recipe}))
 
-    read = [*inputs.files, subjects_table] if subjects_table else inputs.files
+    read = [path for each in inputs.cases.values() if isinstance(each, tuple) for path in each]
+    read += [subjects_table] if subjects_table else []
     written: list[PathLike] = []
     if table:
         tables = OutputFolder(table.parent, digest_text([relative(path, table.parent) for path in inputs.origins]))

@@ -45,11 +45,11 @@ def score(
     reading = reading_of(model, ignore_label, orientation, relabel)
     stated, as_stored = relabelled_classes(reading.relabel), Reading(orientation=reading.orientation)
     sources = [
-        open_any_labels(reference, "The reference", reading, of_model or stated),
-        open_any_labels(prediction, "The prediction", as_stored, {}),
+        open_any_labels(reference, "reference", reading, of_model or stated),
+        open_any_labels(prediction, "prediction", as_stored, {}),
     ]
-    inside = None if mask is None else open_any_labels(mask, "The mask", as_stored, {})
-    scorer = Scorer.of(of_model or named_classes(sources, stated), reading, tolerance_mm, of_model)
+    inside = None if mask is None else open_any_labels(mask, "mask", as_stored, {})
+    scorer = Scorer(of_model or named_classes(sources, stated), reading, tolerance_mm, model_classes=tuple(of_model))
     case = case_name(prediction) or case_name(reference) or "case_1"
     problems: list[str] = []
     batch = score_batch(scorer, {case: Opened.on_one_grid(sources[0], sources[1], inside)}, {}, problems)

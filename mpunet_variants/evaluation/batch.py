@@ -68,7 +68,10 @@ def score_batch(scorer: Scorer, opened: Mapping[str, Opened], names: Mapping[int
         raise_all(wrong + problems)
     warn_of_notes(each for pair in opened.values() for each in (pair.reference, pair.prediction, pair.mask) if each)
     label_maps = (each for pair in opened.values() for each in (pair.reference, pair.prediction))
-    if not scorer.model_classes and (white := white_value(label_maps, scorer.reading.ignore_label)):
+    of_model = [value for value in scorer.model_classes if value != scorer.reading.ignore_label]
+    if of_model:
+        scorer = replace(scorer, classes={value: scorer.classes[value] for value in of_model})
+    elif white := white_value(label_maps, scorer.reading.ignore_label):
         scorer = replace(scorer, classes={white: scorer.classes.get(white, unnamed(white))})
 
     scored: dict[str, Scored] = {}
@@ -77,13 +80,12 @@ def score_batch(scorer: Scorer, opened: Mapping[str, Opened], names: Mapping[int
     for case, result in attempt_each("Scoring", lambda case: scorer.score(opened[case]), voxels, problems):
         _pool(pooled, result.counts)
         scored[case] = replace(result, counts={})  # a megabyte a class
-    of_model = set(scorer.model_classes) - {scorer.reading.ignore_label}
-    _check_one_spelling(opened, scored, of_model)
+    _check_one_spelling(opened, scored, set(of_model))
 
     # The model's own classes are scored, as in cross-validation. Of another tool nothing tells what it left out.
     in_references = {case: result.reference_values for case, result in scored.items()}
-    values = of_model.union(*(result.predicted_values for result in scored.values()))
-    if not scorer.model_classes:
+    values = set(of_model).union(*(result.predicted_values for result in scored.values()))
+    if not of_model:
         values.update(*in_references.values())
     names = {**names, **scorer.classes}
     classes = {value: names.get(value, unnamed(value)) for value in sorted(values)}

@@ -1,6 +1,6 @@
 """Score one case. Cross-validation, `evaluate` and `score` all do it here."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,22 +68,9 @@ class Scorer:
     pooled: bool = False  # whether to count pixels, in pictures and where there are probabilities
     model_classes: tuple[int, ...] = ()  # the order of the probabilities, where the predictions are this toolkit's
 
-    @classmethod
-    def of(
-        cls,
-        classes: Mapping[int, str],
-        reading: Reading,
-        tolerance_mm: float,
-        model_classes: Collection[int],
-        *,
-        pooled: bool = False,
-    ) -> "Scorer":
-        """From a user's options."""
-        if not tolerance_mm >= 0:
+    def __post_init__(self) -> None:
+        if not self.tolerance_mm >= 0:
             raise MpvError("--tolerance-mm must be 0 or more.")
-        if model_classes:
-            classes = {value: name for value, name in classes.items() if value != reading.ignore_label}
-        return cls(classes, reading, tolerance_mm, pooled, tuple(model_classes))
 
     def open(self, case: Case, prediction: Path) -> Opened:
         orientation = self.reading.orientation

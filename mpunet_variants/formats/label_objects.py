@@ -17,11 +17,14 @@ def is_path(labels: Any) -> bool:
     return isinstance(labels, str | os.PathLike)
 
 
-def open_any_labels(labels: Any, title: str, reading: Reading, classes: Mapping[int, str]) -> Source:
-    """Like `open_labels`, for whatever `source_of` takes. Messages call a map in memory by its `title`."""
-    if is_path(labels):
-        return open_labels(Path(labels), reading.orientation, classes=classes, relabel=reading.relabel)
-    source = replace(source_of(labels, Reading(orientation=reading.orientation)), folder=Path(title))
+def open_any_labels(labels: Any, case: str, reading: Reading, classes: Mapping[int, str]) -> Source:
+    """Like `open_labels`, also for whatever `source_of` takes. Messages call a map in memory by its `case`."""
+    labels = (Path(labels),) if is_path(labels) else labels
+    if isinstance(labels, tuple) and all(isinstance(path, Path) for path in labels):
+        return open_labels(labels, reading.orientation, case=case, classes=classes, relabel=reading.relabel)
+    source = replace(
+        source_of(labels, Reading(orientation=reading.orientation)), folder=Path(f"The label map '{case}'")
+    )
     return _relabelled(source, reading.relabel, classes) if reading.relabel else source
 
 

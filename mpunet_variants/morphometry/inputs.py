@@ -12,7 +12,6 @@ from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.headers import header_problems, warn_of_notes
 from mpunet_variants.formats.label_names import plain, relabelled_classes, shared_classes
 from mpunet_variants.formats.label_objects import case_name, is_path, open_any_labels
-from mpunet_variants.formats.labels import open_labels
 from mpunet_variants.formats.source import Source
 from mpunet_variants.inference.prediction_folder import read_classes, read_quality, read_recipes
 from mpunet_variants.settings.schema import Reading
@@ -32,15 +31,9 @@ class LabelFile:
 
 @dataclass(frozen=True)
 class Inputs:
-    on_disk: dict[str, tuple[Path, ...]]  # for each case, a label map or one mask for each structure
-    in_memory: dict[str, Any]
-    cases: list[str]
+    cases: dict[str, Any]  # a label map in memory, or a tuple of paths: one file, or one mask for each structure
     origins: list[Path]  # what tells this run from another
     subjects_table: Path | None = None  # of the data folder
-
-    @property
-    def files(self) -> list[Path]:
-        return [path for paths in self.on_disk.values() for path in paths]
 
 
 def gather(labels: Any, problems: list[str]) -> Inputs:
@@ -54,12 +47,10 @@ def gather(labels: Any, problems: list[str]) -> Inputs:
         if not all(names) or len(set(names)) < len(names):
             names = [f"case_{number}" for number in range(1, len(items) + 1)]
         labels = dict(zip(names, items, strict=True))
-    named = {str(case): item for case, item in labels.items()}
-    if not named or any(not case.strip(".") or "/" in case or "\\" in case for case in named):
+    cases = {str(case): (Path(item),) if is_path(item) else item for case, item in labels.items()}
+    if not cases or any(not case.strip(".") or "/" in case or "\\" in case for case in cases):
         raise MpvError("Give at least one label map, and case names that could name a file.")
-    on_disk: dict[str, tuple[Path, ...]] = {case: (Path(item),) for case, item in named.items() if is_path(item)}
-    in_memory = {case: item for case, item in named.items() if case not in on_disk}
-    return Inputs(on_disk, in_memory, list(named), [Path(case) for case in named])
+    return Inputs(cases, [Path(case) for case in cases])
 
 
 def _found_at(paths: list[Path], problems: list[str]) -> Inputs:
@@ -68,32 +59,28 @@ def _found_at(paths: list[Path], problems: list[str]) -> Inputs:
     raise_all(clashes or ([] if found else problems))
     around = Surroundings(paths[0] if paths[0].is_dir() else paths[0].parent)
     files = with_masks_grouped(found, around.image_names if paths[0].is_dir() else ())
-    return Inputs(files, {}, list(files), paths, around.dataset.subjects_table if len(paths) == 1 else None)
+    return Inputs(files, paths, around.dataset.subjects_table if len(paths) == 1 else None)
 
 
 def open_label_files(
-    inputs: Inputs, names: Mapping[int, str], reading: Reading, problems: list[str]
+    cases: Mapping[str, Any], names: Mapping[int, str], reading: Reading, problems: list[str]
 ) -> dict[str, LabelFile]:
     """Read the headers. A bad file joins `problems`; files that cannot share a table are refused."""
     stated = relabelled_classes(reading.relabel)
     by_folder: dict[Path, dict[str, Source]] = defaultdict(dict)
     found: dict[str, LabelFile] = {}
-    for case in inputs.cases:
-        paths, held = inputs.on_disk.get(case), inputs.in_memory.get(case)
+    for case, labels in cases.items():
         try:
-            if paths:
-                source = open_labels(paths, reading.orientation, case=case, classes=stated, relabel=reading.relabel)
-            else:
-                source = open_any_labels(held, f"The label map of {case}", reading, stated)
+            source = open_any_labels(labels, case, reading, stated)
         except MpvError as error:
             problems.append(str(error))
             continue
         if source.grid.is_picture:
             problems.append(f"{source.path} is a single plane, which has no volume. Give 3D label maps.")
-        elif paths:
-            by_folder[paths[0].parent][case] = source
+        elif isinstance(labels, tuple):
+            by_folder[labels[0].parent][case] = source
         else:  # a prediction knows its classes and its flags
-            classes, flags = getattr(held, "classes", {}), getattr(held, "flags", [])
+            classes, flags = getattr(labels, "classes", {}), getattr(labels, "flags", [])
             found[case] = LabelFile(source, {}, {**classes, **names}, None, list(classes), flags, "")
     named = [source.label_names for sources in by_folder.values() for source in sources.values()]
     in_use = {plain(name) for each in named for name in each.values()}
@@ -101,7 +88,7 @@ def open_label_files(
     shared = shared_classes(named, {v: n for v, n in (predicted | stated).items() if plain(n) in in_use})
     for folder, sources in by_folder.items():
         found |= _described(folder, sources, shared, names)
-    opened = {case: found[case] for case in inputs.cases if case in found}
+    opened = {case: found[case] for case in cases if case in found}
     raise_all(header_problems([file.source for file in opened.values()]) + _name_conflicts(opened))
     warn_of_notes(file.source for file in opened.values())
     return opened

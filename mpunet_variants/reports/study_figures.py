@@ -18,7 +18,7 @@ from mpunet_variants.formats.labels import load_labels, on_grid_of, open_labels,
 from mpunet_variants.formats.reading import load_image
 from mpunet_variants.reports.figures import as_text
 from mpunet_variants.reports.overlays import overlay, shown_planes
-from mpunet_variants.reports.slices import add_class_legend, show_plane
+from mpunet_variants.reports.slices import LEGEND_CLASSES, add_class_legend, show_plane
 from mpunet_variants.support.console import warn
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import IGNORED, Image, LabelMap
@@ -95,7 +95,7 @@ def _threshold_curves(results: Results) -> Illustration:
         precision.plot(rows["sensitivity"], rows["precision"], color=colour)
     roc.set(title="ROC" + _limits(results), xlabel="1 - specificity", ylabel="sensitivity")
     precision.set(title="Precision and recall", xlabel="recall", ylabel="precision", ylim=(-0.05, 1.05))
-    roc.legend(loc="lower right", frameon=False, fontsize=9)
+    roc.legend(handles=roc.get_lines()[:LEGEND_CLASSES], loc="lower right", frameon=False, fontsize=9)
     for axes in (roc, precision):
         axes.grid(alpha=0.3)
     return Illustration(
