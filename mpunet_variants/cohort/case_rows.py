@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from mpunet_variants.cohort.grouping import by_key
 from mpunet_variants.cohort.name_fields import side_in as side_in
 from mpunet_variants.errors import raise_all
 from mpunet_variants.formats.reading import split_name
 from mpunet_variants.support.columns import identifier_key, normal_text, read_users_table
 from mpunet_variants.support.console import listed, notice
+from mpunet_variants.support.grouping import by_key
 
 
 def rows_by_case(

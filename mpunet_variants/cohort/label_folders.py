@@ -1,7 +1,6 @@
 """A folder of label maps, and what the data folder around it says of them."""
 
 import os
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +18,7 @@ from mpunet_variants.cohort.layouts import SUBJECT_TABLES, Dataset, describe_fro
 from mpunet_variants.cohort.pairing import BY_STRUCTURE, matches, partners
 from mpunet_variants.formats.reading import is_picture_file
 from mpunet_variants.support.console import notice
+from mpunet_variants.support.grouping import by_key
 
 
 class Surroundings:
@@ -72,7 +72,5 @@ def with_masks_grouped(files: Mapping[str, Path], owners: Collection[str]) -> di
         if match.reason == BY_STRUCTURE
         for partner in match.partners
     }
-    grouped: dict[str, tuple[Path, ...]] = defaultdict(tuple)
-    for name, path in files.items():
-        grouped[owner_of.get(name, name)] += (path,)
-    return dict(grouped)
+    groups = by_key(files, lambda name: owner_of.get(name, name))
+    return {owner: tuple(files[name] for name in names) for owner, names in groups.items()}

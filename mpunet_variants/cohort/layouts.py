@@ -1,7 +1,7 @@
 """Find a data folder's cases, whatever its layout: sort the files by kind, then pair them by name."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from mpunet_variants.cohort.pairing import matches, partners
 from mpunet_variants.errors import MpvError
 from mpunet_variants.formats.reading import is_picture_file, split_name
 from mpunet_variants.support.console import listed, say
+from mpunet_variants.support.grouping import by_key
 
 SUBJECT_TABLES = ("subjects.csv", "subjects.tsv", "subjects.xlsx")
 
@@ -124,9 +125,7 @@ def _add_pairs(
 
 def _without_other_contrasts(search: Search, images: list[Found], labels: list[Found]) -> list[Found]:
     """BIDS gives a session's contrasts one case name. The labels' file name may say which one they were drawn on."""
-    rivals, labelled = defaultdict(list), {bare_name(scan.stem) for scan in labels}
-    for scan in images:
-        rivals[scan.name].append(scan)
+    rivals, labelled = by_key(images, lambda scan: scan.name), {bare_name(scan.stem) for scan in labels}
     others = {
         scan
         for group in rivals.values()

@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from mpunet_variants.cohort.grouping import grouped
 from mpunet_variants.cohort.name_fields import (
     BIDS_SUBJECT,
     LONG_ID_DIGITS,
@@ -22,6 +21,7 @@ from mpunet_variants.cohort.name_fields import (
     names_a_group,
     without_markers,
 )
+from mpunet_variants.support.grouping import grouped
 
 FEW_SCANS = 4  # so many scans of one subject are ordinary in a cohort of any size
 MANY_SUBJECTS = 8  # so many identifiers, each with far fewer scans, are no sites

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpunet_variants.cohort.grouping import by_key
 from mpunet_variants.cohort.names import bare_name
+from mpunet_variants.support.grouping import by_key
 
 BY_STRUCTURE = "one mask for each structure, under the image's name"
 

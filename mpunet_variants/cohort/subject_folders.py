@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from mpunet_variants.cohort.cases import Case
-from mpunet_variants.cohort.grouping import grouped
 from mpunet_variants.cohort.name_fields import BIDS_SUBJECT, SCAN_WORD, Kind, fields_of, names_a_group
 from mpunet_variants.cohort.name_structure import FEW_SCANS, Doubt, Grouping, group_names
 from mpunet_variants.cohort.names import KIND_OF_CONTENT
 from mpunet_variants.formats.reading import split_name
+from mpunet_variants.support.grouping import grouped
 
 _COUNT_OR_YEAR = re.compile(r"\d|20[0-3]\d")
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from mpunet_variants.cohort.case_rows import rows_by_case as rows_by_case
 from mpunet_variants.cohort.cases import Case, unknown_role
-from mpunet_variants.cohort.grouping import connected, grouped
 from mpunet_variants.cohort.name_fields import side_in as side_in
 from mpunet_variants.cohort.name_structure import Doubt, Groups, group_names
 from mpunet_variants.cohort.subject_folders import group_by_folder
@@ -16,6 +15,7 @@ from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.dicom_tags import patient_digest
 from mpunet_variants.support.columns import identifier_key, normal_text, role_in
 from mpunet_variants.support.console import listed, notice, say
+from mpunet_variants.support.grouping import connected, grouped
 
 DICOM, FOLDERS, NAMES = "DICOM's patient IDs", "the folders", "the case names"
 INDEPENDENT = "--independent-cases (each case is its own subject)"

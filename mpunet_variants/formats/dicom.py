@@ -14,6 +14,7 @@ from mpunet_variants.formats.dicom_seg import open_segmentation
 from mpunet_variants.formats.dicom_tags import LOCALISER, is_chosen
 from mpunet_variants.formats.source import Source
 from mpunet_variants.support.console import listed
+from mpunet_variants.support.grouping import by_key
 
 SAME_DIRECTION = 1e-3
 FEWEST_SLICES = 3  # beside a volume, a smaller stack is a localiser or a screenshot
@@ -135,9 +136,7 @@ def _stacked(frames: list[Frame], notes: tuple[str, ...], path: Path) -> Source:
 
 
 def _voxels(places: dict[Frame, tuple[int, int]], slices: int, echoes: int) -> np.ndarray:
-    by_file = defaultdict(list)
-    for frame in places:
-        by_file[frame.file].append(frame)
+    by_file = by_key(places, lambda frame: frame.file)
     columns, rows, samples = next(iter(places)).shape
     is_plain = all(frame.rescale == (1, 0) for frame in places)
     voxels = None

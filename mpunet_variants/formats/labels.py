@@ -98,7 +98,8 @@ def _relabelled(source: Source, relabel: Mapping[str, int], classes: Mapping[int
     }
     first_of = {name: value for value, name in reversed(names.items())}
     table = {value: first_of[names[value]] if value in names else 0 for value in source.label_names}
-    if not (changes := tuple((old, new) for old, new in table.items() if old != new)):
+    changes = tuple((old, new) for old, new in table.items() if old != new)
+    if not changes:
         return replace(source, label_names=names)
 
     def masks() -> Iterator[tuple[int, np.ndarray]]:
@@ -108,9 +109,8 @@ def _relabelled(source: Source, relabel: Mapping[str, int], classes: Mapping[int
                     yield table[old], layer.reshape(source.grid.shape) == old
 
     kept = {value: name for name, value in first_of.items()}
-    return replace(
-        _like(source, segments_source(source.files, source.grid, kept, masks, source.notes)), relabelled=changes
-    )
+    segments = segments_source(source.files, source.grid, kept, masks, source.notes)
+    return replace(_like(source, segments), relabelled=changes)
 
 
 def _changed(source: Source, change: Callable[[np.ndarray], np.ndarray]) -> Source:

@@ -98,7 +98,7 @@ def _labels(path: Path) -> np.ndarray:
         unsure = np.mean((pixels > JPEG_RINGING) & (pixels < 255 - JPEG_RINGING))
         if unsure > 0.01 * np.mean(pixels > 127) or 0 < pixels.max() < 128:
             raise ScanError("is a JPEG with greys, whose compression has mixed the labels. Save them as PNG.")
-        return (pixels > 127) * np.uint8(255)
+        return np.where(pixels > 127, np.uint8(255), np.uint8(0))
     if pixels.dtype == np.uint8 and pixels.max() == 255 and (greys := len(np.unique(pixels))) > MOST_GREYS:
         raise ScanError(
             f"has {greys} greys between black and white. Are images and labels swapped? "

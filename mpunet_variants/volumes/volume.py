@@ -149,13 +149,6 @@ class LabelMap:
         known = inside | (blank & (self.indices == 0))
         return LabelMap(np.where(known, self.indices, np.uint8(IGNORED)), self.values, self.grid)
 
-    def respelt(self, wanted: Iterable[int]) -> "LabelMap":
-        """In a black and white picture, white is 1 or 255 by the file's bit depth. Spell it as in `wanted`."""
-        wanted = set(wanted) - {0}
-        if self.grid.is_picture and is_white(set(self.values[1:].tolist())) and is_white(wanted):
-            return LabelMap(self.indices, np.array([0, *wanted]), self.grid)
-        return self
-
     def to_array(self, grid: Grid | None = None) -> np.ndarray:
         """The (x, y, z) label values in the narrowest type, in the axis order of `grid`, or that they came in."""
         grid = grid or self.stored_grid or self.grid
@@ -174,10 +167,6 @@ def _check_shape(voxels: np.ndarray, grid: Grid) -> None:
             f"has the shape {voxels.shape}, but its grid has {grid.shape}. Give the array in the grid's axis order; "
             "SimpleITK's arrays are reversed, so give its image itself."
         )
-
-
-def is_white(values: set[int]) -> bool:
-    return values in ({1}, {255})
 
 
 def _labelled(slab: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -120,7 +120,7 @@ def test_a_format_1_model_sees_the_borders_that_scans_come_with():
     masked = np.where(np.linalg.norm(np.indices(voxels.shape) - 10, axis=0) < 8, voxels, 0)
     for own in (voxels, zero_planes, masked):
         image = image_of(own, affine)
-        assert Segmenter(FORMAT_1).manifest.seen.as_trained(image).image is image
+        assert Segmenter(FORMAT_1).manifest.seen.as_trained(image) is image
 
 
 def surveyed(folder, voxels, labels, affine):
