@@ -1,5 +1,6 @@
 """Give cases their roles, by subject."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -44,13 +45,17 @@ def with_roles(cases: list[Case], values: Mapping[str, set[int]], seed: int) -> 
 
 def folds_of(cases: list[Case], count: int, seed: int) -> list[list[Case]]:
     """Each fold's roles. Every subject is tested once; the next fold's subjects, about a fifth of all, validate."""
+    from sklearn.model_selection import KFold  # Deferred: it is slow to load.
+
     subjects = sorted({case.subject.casefold() for case in cases})
-    if not 2 <= count <= len(subjects) or len(subjects) - -(-len(subjects) // count) < 2:
+    if not 2 <= count <= len(subjects) or len(subjects) - math.ceil(len(subjects) / count) < 2:
         raise MpvError(
             f"{len(subjects)} subjects cannot make {count} folds. Use from 2 folds up to one for each subject, "
             "leaving each fold two subjects for training and validation."
         )
-    parts = [part.tolist() for part in np.array_split(np.random.default_rng(seed).permutation(subjects), count)]
+    # GroupKFold's own shuffle draws another order from the same seed, which would change stored studies' folds.
+    shuffled = np.random.default_rng(seed).permutation(subjects)
+    parts = [shuffled[tested].tolist() for _, tested in KFold(count).split(shuffled)]
     folds = []
     for number, tested in enumerate(parts):
         rest = [subject for part in parts[number + 1 :] + parts[:number] for subject in part]

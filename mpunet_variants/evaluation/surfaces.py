@@ -1,15 +1,14 @@
 """Distances between two surfaces, weighted by area, as DeepMind's surface-distance defines them.
 
-Its table of areas is used as it is. Searching a tree of surface points replaces its distance transforms.
+The areas are those of marching cubes. Searching a tree of surface points replaces its distance transforms.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from functools import cache
 
 import numpy as np
 from scipy.spatial import KDTree
-from surface_distance import lookup_tables
+from skimage.measure import find_contours, marching_cubes
 
 # A distance of exactly the tolerance counts as within it, however the header was rounded.
 ROUNDING = 1e-6
@@ -38,7 +37,7 @@ class Distances:
 
 def surface_distances(a: np.ndarray, b: np.ndarray, steps_mm: np.ndarray) -> Distances:
     """Compare two masks that are not empty, in 2D or 3D. `steps_mm` has each axis's world step as a column."""
-    area_of_code = _areas(tuple(np.linalg.norm(steps_mm, axis=0).tolist()))
+    area_of_code = element_areas(np.linalg.norm(steps_mm, axis=0))
     codes = [_corner_codes(mask) for mask in (a, b)]
     borders = [(code != 0) & (code != len(area_of_code) - 1) for code in codes]
     cells = [np.flatnonzero(border) for border in borders]
@@ -63,8 +62,28 @@ def _corner_codes(mask: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(codes)
 
 
-@lru_cache(8)
-def _areas(spacing_mm: tuple[float, ...]) -> Any:
-    if len(spacing_mm) == 2:
-        return lookup_tables.create_table_neighbour_code_to_contour_length(spacing_mm)
-    return lookup_tables.create_table_neighbour_code_to_surface_area(spacing_mm)
+def element_areas(spacing_mm: np.ndarray) -> np.ndarray:
+    """The surface's area in mm² around a corner with each of the 256 codes; in 2D, its length in mm for each of 16."""
+    codes, normals = _unit_facets(len(spacing_mm))
+    face_areas = spacing_mm.prod() / spacing_mm
+    return np.bincount(codes, np.linalg.norm(normals * face_areas, axis=1), minlength=2**2 ** len(spacing_mm))
+
+
+@cache
+def _unit_facets(dimensions: int) -> tuple[np.ndarray, np.ndarray]:
+    """For unit voxels, every facet's code (n,) and its normal (n, dimensions), which is as long as its area."""
+    voxels = 2**dimensions
+    codes, normals = [], []
+    for code in range(1, 2**voxels - 1):
+        inside = np.unpackbits(np.uint8(code))[-voxels:].reshape((2,) * dimensions)
+        # The surface wraps the fewer voxels, so a mask and its complement have the same one.
+        wrapped = 1 - inside if inside.sum() > voxels / 2 else inside
+        if dimensions == 2:
+            found = [(end - start)[::-1] for start, end in find_contours(wrapped, 0.5)]
+        else:
+            vertices, faces, *_ = marching_cubes(wrapped, 0.5, method="lorensen")
+            first, second, third = vertices[faces.T].astype(float)
+            found = list(np.cross(second - first, third - first) / 2)
+        codes += [code] * len(found)
+        normals += found
+    return np.array(codes), np.array(normals)

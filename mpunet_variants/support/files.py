@@ -100,10 +100,12 @@ def digest_text(*parts: object) -> str:
 
 
 def read_text(path: Path) -> str:
-    """Read a file that a user saved, in whichever encoding."""
-    from bs4.dammit import UnicodeDammit
+    """Read a file that a user saved, in UTF-8, UTF-16 or Windows-1252."""
+    from ftfy import guess_bytes  # It goes by rules; detectors that count letters misread short tables.
 
     try:
-        return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+        return guess_bytes(path.read_bytes())[0].removeprefix("\N{BYTE ORDER MARK}")
+    except UnicodeError as error:
+        raise MpvError(f"{path} is cut short, or is not text. Save it again as UTF-8.") from error
     except OSError as error:
         raise MpvError(f"Cannot read {path}: {error.strerror}. Check the path.") from error

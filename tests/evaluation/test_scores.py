@@ -7,10 +7,14 @@ import surface_distance
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage, stats
+from sklearn.metrics import roc_auc_score
+from surface_distance import lookup_tables
 
 from helpers import grids
+from mpunet_variants.evaluation.pooled import Counts
 from mpunet_variants.evaluation.scores import score_case, with_undefined
 from mpunet_variants.evaluation.statistics import class_summary, holm, model_tests
+from mpunet_variants.evaluation.surfaces import element_areas
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import LabelMap
 
@@ -49,6 +53,22 @@ def test_scores_agree_with_surface_distance(grid, seed, flat):
             "volume_error_mm3": (b.sum() - a.sum()) * grid.spacing.prod(),
         }
         assert {name: row[name] for name in expected} == pytest.approx(expected)
+
+
+@given(st.lists(st.floats(0.1, 5), min_size=3, max_size=3))
+def test_every_surface_element_has_the_area_that_surface_distance_gives_it(spacing):
+    areas = lookup_tables.create_table_neighbour_code_to_surface_area(spacing)
+    lengths = lookup_tables.create_table_neighbour_code_to_contour_length(spacing[:2])
+    np.testing.assert_allclose(element_areas(np.array(spacing)), areas, rtol=1e-12)
+    np.testing.assert_allclose(element_areas(np.array(spacing[:2])), lengths, rtol=1e-12)
+
+
+def test_the_pooled_auc_is_that_of_all_pixels_together():
+    rng = np.random.default_rng(0)
+    reference = rng.random((2, 500)) < 0.3
+    probability = 1000 * (rng.integers(0, 40, reference.shape) + 15 * reference)  # with many ties
+    first, second = (Counts.of(r, p > 30_000, p) for r, p in zip(reference, probability, strict=True))
+    assert (first + second).scores()["auc"] == pytest.approx(roc_auc_score(reference.ravel(), probability.ravel()))
 
 
 def cube(value=1, at=2):
