@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from mpunet_variants.support.extras import check_training_is_installed
 from mpunet_variants.support.machine import cores
 
 
@@ -33,6 +34,7 @@ for _name, _value in {
 }.items():
     os.environ.setdefault(_name, _value)
 
+check_training_is_installed()
 with _native_logs_dropped():
     import keras
 
