@@ -187,3 +187,18 @@ def test_each_class_is_scored_against_its_own_probabilities(tmp_path):
     auc = pd.read_csv(tmp_path / "out" / "pooled.csv").set_index("label")["auc"]
     for channel, value in enumerate(model.classes, 1):
         assert auc[value] == pytest.approx(roc_auc_score(reference.ravel() == value, chances[..., channel].ravel()))
+
+
+def test_a_pictures_probabilities_are_pooled_whichever_way_white_is_spelt(tmp_path):
+    from sklearn.metrics import roc_auc_score
+
+    vessel = bar(9)[..., 1] > 0
+    chances = np.random.default_rng(0).integers(0, 256, vessel.shape, np.uint8)
+    pictures = {"references": vessel, "predictions": vessel * np.uint8(255), "predictions/probabilities": chances}
+    for folder, pixels in pictures.items():
+        (tmp_path / folder).mkdir()
+        Pillow.fromarray(pixels).save(tmp_path / folder / "eye.png")
+    assert mpv.score(tmp_path / "predictions/eye.png", tmp_path / "references/eye.png")["dice"].tolist() == [1]
+    mpv.evaluate(tmp_path / "predictions", tmp_path / "references", tmp_path / "out")
+    [auc] = pd.read_csv(tmp_path / "out" / "pooled.csv")["auc"]
+    assert auc == pytest.approx(roc_auc_score(vessel.ravel(), chances.ravel()))
