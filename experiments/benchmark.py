@@ -50,7 +50,7 @@ def train(args):
     project, images = args.work / "project", args.test / "images"
     timed("init-project", [*MPV, "init-project", project, "--data", args.train, "--overwrite"])
     timed("train", [*MPV, "train", project, "--minutes", args.minutes, "--restart"])
-    effort = ModelFile.open(project).manifest.effort
+    effort = ModelFile.open(project).manifest.run
     print(f"{effort.steps} steps; waited for batches {effort.waiting_seconds / effort.seconds:.2%} of the time")
     for name, flags in {"default": [], **({"dense": ["--dense"]} if args.dense else {})}.items():
         timed(f"predict, {name}", [*MPV, "predict", project, images, "-o", args.work / name, "--overwrite", *flags])

@@ -1,10 +1,10 @@
-"""What the training scans were like, and how a new scan differs from them."""
+"""The dataset fingerprint: what the training scans were like, and how a new scan differs from them."""
 
 import numpy as np
 
 from mpunet_variants.cohort.cache import CaseProperties
 from mpunet_variants.errors import ScanError
-from mpunet_variants.formats.headers import SPACING_FACTOR
+from mpunet_variants.formats.headers import SPACING_FACTOR, has_identity_affine
 from mpunet_variants.formats.source import spacing_text
 from mpunet_variants.settings.schema import Section
 from mpunet_variants.volumes.grid import Grid
@@ -50,45 +50,69 @@ class DatasetFingerprint(Section):
     def always_present(self) -> list[int]:
         return [value for value, (lowest, _) in self.volume_mm3.items() if lowest]
 
-    def check_spacing(self, grid: Grid) -> None:
-        """Refuse what a cohort's check would: a spacing that is plainly in another unit."""
+    @property
+    def expected_indices(self) -> list[int]:
+        return [index for index, value in enumerate(self.volume_mm3, 1) if value in self.always_present]
+
+    def check(self, grid: Grid, *, oriented: bool | None) -> None:
+        """Refuse what a cohort's check would. `oriented` is None for an array, which has no header."""
         low, high = np.array(self.spacing_mm)
-        usual = f"the training scans' were {spacing_text(low)} to {spacing_text(high)} mm"
-        if grid.spacing.min() > SPACING_FACTOR * low.min() or SPACING_FACTOR * grid.spacing.min() < low.min():
+        if not 1 / SPACING_FACTOR <= grid.spacing.min() / low.min() <= SPACING_FACTOR:
             raise ScanError(
-                f"has voxels of {spacing_text(grid.spacing)} mm, but {usual}: a hundred times apart or more. "
-                "Correct the spacing or its unit in the header."
+                f"has voxels of {spacing_text(grid.spacing)} mm, but the training scans' were {spacing_text(low)} to "
+                f"{spacing_text(high)} mm: a hundred times apart or more. Correct the spacing or its unit."
+            )
+        if oriented is not False and has_identity_affine(grid) and _is_far(grid.canonical.spacing, low, high):
+            raise ScanError(
+                "has an identity affine, as if saved without its header, and the training scans' voxels are far from "
+                "1 mm. Copy the scan's own header; if its voxels really are 1 mm, give it an origin other than 0."
+            )
+        if self.oriented and oriented is False:
+            raise ScanError(
+                "has no orientation in its header (neither qform nor sform), but the training scans had. "
+                "State where its axes point, as in --orientation RAS."
+            )
+        if oriented and not self.oriented:
+            raise ScanError(
+                "has an orientation, but the training scans had none, so their axes cannot be matched. "
+                "Train again after stating theirs, as in --set orientation=RAS."
             )
 
-    def unlike_grid(self, grid: Grid) -> list[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
-        """The name, value and training range of whatever is far off."""
+    def grid_notes(self, grid: Grid) -> list[str]:
+        """Each continues a sentence that starts with the scan's name."""
         return [
-            (name, found, low, high)
-            for name, found, (low, high) in [
-                ("spacing", grid.spacing, np.array(self.spacing_mm)),
-                ("field of view", grid.extent_mm, np.array(self.extent_mm)),
-            ]
-            if _is_far(found, low, high)
+            f"has a {name} of {spacing_text(found)} mm, far from the training scans' "
+            f"({spacing_text(low)} to {spacing_text(high)})."
+            for name, (found, low, high) in self._unlike_grid(grid).items()
         ]
 
-    def flags(self, image: Image, volumes: dict[int, float], names: dict[int, str]) -> list[str]:
-        """Reasons to look at a prediction with these volumes. `image` is without its padding."""
+    def unlike(self, image: Image) -> list[str]:
+        """What is far off in an image without its padding."""
         low, high = np.array(self.fingerprint)
         slack = (FINGERPRINT_SHARE + FEW_SCANS / self.scans) * (high - low) + FINGERPRINT_SLACK
         found = np.array(image.fingerprint())
-        unlike = [name for name, *_ in self.unlike_grid(image.grid)]
-        unlike += ["intensities"] * bool((found < low - slack).any() or (found > high + slack).any())
-        unlike += [f"{names[v]} volume" for v, mm3 in volumes.items() if mm3 and _is_far(mm3, *self.volume_mm3[v])]
-        expected = self.always_present or ([] if any(volumes.values()) else list(volumes))
-        empty = [f"empty: {names[value]}" for value in expected if not volumes[value]]
-        return empty + [f"unlike training: {what}" for what in unlike]
+        is_unlike = (found < low - slack).any() or (found > high + slack).any()
+        return [*self._unlike_grid(image.grid), *(["intensities"] if is_unlike else [])]
+
+    def unlike_volumes(self, volumes_mm3: dict[int, float]) -> list[int]:
+        return [value for value, mm3 in volumes_mm3.items() if mm3 and _is_far(mm3, *self.volume_mm3[value])]
+
+    def _unlike_grid(self, grid: Grid) -> dict[str, tuple[np.ndarray, ...]]:
+        """By name, the value and the training range of whatever is far off."""
+        facts = {
+            "spacing": (grid.spacing, *np.array(self.spacing_mm)),
+            "field of view": (grid.extent_mm, *np.array(self.extent_mm)),
+        }
+        return {name: values for name, values in facts.items() if _is_far(*values)}
 
 
 def _is_far(found: np.ndarray | float, low: np.ndarray | float, high: np.ndarray | float) -> bool:
     return bool(np.any(found > FAR_FACTOR * high) or np.any(found < low / FAR_FACTOR))
 
 
-def fingerprint_of(scans: list[CaseProperties], classes: list[int], *, channel_files: bool) -> DatasetFingerprint:
+def fingerprint_of(
+    scans: list[CaseProperties], classes: list[int], *, channel_files: bool = False
+) -> DatasetFingerprint:
     counts = [dict(zip(scan.values, np.multiply(scan.counts, scan.grid.voxel_mm3), strict=True)) for scan in scans]
     volumes = span([[float(scan.get(value, 0)) for value in classes] for scan in counts])
     return DatasetFingerprint(

@@ -15,17 +15,18 @@ from mpunet_variants.cohort.splitting import folds_of, without_tests
 from mpunet_variants.cohort.survey import survey
 from mpunet_variants.commands.executors import Cluster, run_tasks
 from mpunet_variants.commands.init_project import check_views
-from mpunet_variants.commands.train import check_budget
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.evaluation.folds import Fold, FoldResult, discard_run
 from mpunet_variants.evaluation.results import COLUMNS, FROM_PROJECT, Results, file_row
 from mpunet_variants.evaluation.scorer import unlisted_caveats
 from mpunet_variants.evaluation.statistics import subject_dice
-from mpunet_variants.inference.prediction_folder import read_classes, write_overview
 from mpunet_variants.networks.registry import network_settings
 from mpunet_variants.planning.descriptions import describe_budget
 from mpunet_variants.planning.plan import make_plan
 from mpunet_variants.planning.project import Project
+from mpunet_variants.reports.history import write_history_plot
+from mpunet_variants.reports.overlays import thumbnail
+from mpunet_variants.reports.quality import write_overview
 from mpunet_variants.reports.study import say_conditions, write_report
 from mpunet_variants.reports.tables import main_table, model_test_table
 from mpunet_variants.settings.schema import Settings
@@ -33,6 +34,7 @@ from mpunet_variants.support.console import listed, say, warn
 from mpunet_variants.support.files import PathLike, locked
 from mpunet_variants.support.provenance import OutputFolder
 from mpunet_variants.support.tables import read_table, table_bytes
+from mpunet_variants.training.job import check_budget
 
 FOLD_COLUMNS = ("fold", "case", "subject", "role")
 Key = tuple[str, int, int]  # core, views, fold
@@ -80,6 +82,8 @@ def cv(
                 case_properties,
                 minutes,
                 steps,
+                list(edits),
+                thumbnail,
             )
             for core, count, (number, split) in product(cores, counts, enumerate(splits))
         }
@@ -93,8 +97,7 @@ def cv(
             warn(caveat)
         done, failures = _run(tasks, cluster)
         for predictions in {tasks[key].predictions for key in done}:
-            if read_classes(predictions) != settings.data:  # a class has been renamed
-                write_overview(predictions, settings.data)
+            write_overview(predictions, settings.data)
         if done:
             values = {case: found for result in done.values() for case, found in result.reference_values.items()}
             for caveat in unlisted_caveats(dict(sorted(values.items())), settings.data.classes):
@@ -162,6 +165,7 @@ def _run(tasks: dict[Key, Fold], cluster: Cluster | None) -> tuple[dict[Key, Fol
             say(f"[{count}/{len(tasks)}] {failures[-1]}")
         else:
             done[key] = outcome
+            write_history_plot(tasks[key].folder)
             fold = _collected("", tasks, {key: outcome}, [])
             [dice] = subject_dice(fold.scores).values()
             limits = f", limited by {fold.limited_by}" if fold.limited_by else ""

@@ -15,7 +15,7 @@ def info(model: PathLike) -> Manifest:
     file = ModelFile.open(paths[0])
     file.verify()
     manifest = file.manifest
-    settings, effort, seen = manifest.settings, manifest.effort, manifest.seen
+    settings, run, seen = manifest.settings, manifest.run, manifest.fingerprint
     planes = settings.planes
 
     def span(ends: tuple[list[float], list[float]]) -> str:
@@ -23,18 +23,18 @@ def info(model: PathLike) -> Manifest:
 
     facts = {
         "Model": f"{file.path} (format {manifest.format}, written by version {manifest.written_by})",
-        "Core": f"{settings.network.core}, {settings.preset} preset, {effort.parameters:,} parameters",
+        "Core": f"{settings.network.core}, {settings.preset} preset, {run.parameters:,} parameters",
         "Channels": settings.data.channels,
         "Classes": ", ".join(f"{value} {name}" for value, name in settings.data.classes.items()),
         "Views": f"{len(planes.views)}: " + " ".join(f"({x:.2f}, {y:.2f}, {z:.2f})" for x, y, z in planes.views),
         "Planes": f"{planes.pixel_mm:.3g} mm pixels, {planes.step_mm:.3g} mm apart, {planes.context} neighbours a side",
         "Search": "a coarse pass finds the region"
-        if manifest.scout and manifest.scout.margins
+        if manifest.localiser and manifest.localiser.margins
         else "none; whole scans are predicted",
         "Islands": _islands_in_words(manifest),
         "Trained on": f"{seen.scans} scans; spacing {span(seen.spacing_mm)}; field of view {span(seen.extent_mm)}",
-        "Training": f"{effort.steps} steps in {effort.seconds / 60:.1f} minutes on {effort.device}"
-        + (", starting from another model's weights" if effort.origin else ""),
+        "Training": f"{run.steps} steps in {run.seconds / 60:.1f} minutes on {run.device}"
+        + (", starting from another model's weights" if run.origin else ""),
     }
     for name, fact in facts.items():
         say(f"{name + ':':12}{fact}")

@@ -16,17 +16,18 @@ from mpunet_variants.cohort.cases import TEST, Case
 from mpunet_variants.cohort.splitting import without_tests
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.evaluation.scorer import Scorer
-from mpunet_variants.inference.batch import Request, file_name
-from mpunet_variants.inference.model_file import CHECKPOINT, MODEL_NAME, ModelFile, models_digest
-from mpunet_variants.inference.prediction_folder import read_quality, remove_predictions, write_overview
+from mpunet_variants.inference.batch import Draw, Request, file_name
+from mpunet_variants.inference.model_file import ModelFile, models_digest
+from mpunet_variants.inference.prediction_folder import read_quality, remove_predictions
 from mpunet_variants.planning.descriptions import describe_budget
-from mpunet_variants.settings.schema import Settings
+from mpunet_variants.planning.project import CHECKPOINT, MODEL_NAME
+from mpunet_variants.settings.schema import Reading, Settings
 from mpunet_variants.support.console import notice
 from mpunet_variants.support.files import digest_text, locked
 from mpunet_variants.support.provenance import RECORDS, OutputFolder
-from mpunet_variants.support.tables import read_table
-from mpunet_variants.training.checkpoint import load_checkpoint
-from mpunet_variants.training.job import HISTORY, Job, discard_training
+from mpunet_variants.training.checkpoint import Checkpoint
+from mpunet_variants.training.history import read_history
+from mpunet_variants.training.job import Job, discard_training
 
 RESULT, PREDICTIONS = "result.json", "predictions"
 RESULT_FORMAT = 2  # a fold with an earlier one is scored again
@@ -58,7 +59,7 @@ def _remove_result(folder: Path) -> None:
 
 
 def discard_run(folder: Path, new_folds: Collection[Path]) -> None:
-    """Remove what mpv wrote for one core at one number of views. The user's files and corrections stay."""
+    """Remove what mpv wrote for one architecture at one number of views. The user's files and corrections stay."""
     if (folder / PREDICTIONS).is_dir():
         remove_predictions(folder / PREDICTIONS)
     for fold in sorted(folder.glob("fold_*/")):
@@ -83,6 +84,8 @@ class Fold:
     case_properties: dict[str, CaseProperties]
     minutes: float | None
     steps: int | None
+    chosen_keys: list[str]  # the settings that the user chose
+    draw: Draw
 
     @property
     def tests(self) -> list[Case]:
@@ -101,7 +104,14 @@ class Fold:
         return [case.name for case in self.tests if case.name in quality and quality[case.name].corrected]
 
     def _job(self) -> Job:
-        return Job(self.folder, self.settings, without_tests(self.cases), self.case_properties, Cache(self.cache))
+        return Job(
+            self.folder,
+            self.settings,
+            without_tests(self.cases),
+            self.case_properties,
+            Cache(self.cache),
+            chosen_keys=self.chosen_keys,
+        )
 
     def _inputs(self) -> str:
         tests = [(case.name, self.case_properties[case.name].key) for case in self.tests]
@@ -110,12 +120,11 @@ class Fold:
     def finished(self) -> FoldResult | None:
         """The result, if nothing is left to do. Raises if what is there belongs to another study."""
         if (self.folder / CHECKPOINT).exists():
-            state = load_checkpoint(self.folder / CHECKPOINT)[0]
+            state = Checkpoint.load(self.folder / CHECKPOINT).state
             self._check_budget((state.minutes, state.steps))
         if not self._job().is_finished():
             return None
-        self._job().rename_classes()
-        self._check_budget(ModelFile.open(self.folder).manifest.effort.budget)
+        self._check_budget(ModelFile.open(self.folder).manifest.run.budget)
         result = _read_result(self.folder)
         if not result or (result.format, result.inputs) != (RESULT_FORMAT, self._inputs()):
             return None
@@ -136,11 +145,11 @@ class Fold:
                 import_module("mpunet_variants.training.pipeline")  # not charged, or a process's first fold would lose
                 job.run(self.minutes, self.steps, time.monotonic())
             remove_predictions(self.predictions, self._corrected())
-            request = Request(self.folder / MODEL_NAME, self.predictions, series=self.settings.data.series)
+            request = Request(
+                self.folder / MODEL_NAME, self.predictions, self.draw, Reading(series=self.settings.data.series)
+            )
             raise_all(request.run({case.name: case.image for case in self.tests}).failures)
-            write_overview(request.output, self.settings.data)
-            effort = ModelFile.open(self.folder).manifest.effort
-            columns = ("step", "loss", "validation_dice")
+            run = ModelFile.open(self.folder).manifest.run
             data = self.settings.data
             scorer = Scorer(data.classes, data)
             scored = {case.name: scorer.score(scorer.open(case, self.prediction(case))) for case in self.tests}
@@ -149,10 +158,8 @@ class Fold:
                 inputs=self._inputs(),
                 scores=[{"case": name} | row for name, case in scored.items() for row in case.rows(data.classes)],
                 reference_values={name: sorted(case.reference_values) for name, case in scored.items()},
-                training={"minutes": effort.seconds / 60, "steps": effort.steps, "parameters": effort.parameters},
-                curve=[
-                    {c: float(row[c] or "nan") for c in columns} for row in read_table(self.folder / HISTORY, columns)
-                ],
+                training={"minutes": run.seconds / 60, "steps": run.steps, "parameters": run.parameters},
+                curve=read_history(self.folder),
             )
             _remove_result(self.folder)
             OutputFolder(self.folder).write(RESULT, result.model_dump_json().encode())

@@ -1,19 +1,17 @@
-"""Find where the foreground can be, so that the network runs only there.
+"""The localiser, the first stage of the cascade: a small network that sees a coarse copy of the whole scan.
 
-A small network, the scout, looks at a coarse copy of the scan in which every voxel has a part. It sees
-much more of the anatomy at once than the main network, which gets its answer as further channels.
+Its receptive field spans much more anatomy than the main network's, which gets its prior probabilities as channels.
 """
-
-from itertools import product
 
 import numpy as np
 from pydantic import Field
 from scipy import ndimage
 
-from mpunet_variants.inference.runtime import Runtime
-from mpunet_variants.planes.region import Region, block_shape, in_blocks
+from mpunet_variants.inference.predictors import Predictor
+from mpunet_variants.planes.region import Region, block_shape
 from mpunet_variants.settings.schema import Section, Settings
 from mpunet_variants.support.kernels import kernel
+from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import Image
 
 CERTAIN = 10_000  # priors are stored as int16
@@ -21,7 +19,7 @@ PAYING_SHARE = 0.5  # beyond this share of the scan, the boxes around a region c
 
 
 class Margins(Section):
-    threshold: float = Field(gt=0, lt=1)  # of the scout's probability
+    threshold: float = Field(gt=0, lt=1)  # of the localiser's probability
     blocks: int = Field(ge=0, le=64)  # added all round
 
     def mask(self, priors: Image) -> np.ndarray:
@@ -68,24 +66,19 @@ def _block_means(voxels: np.ndarray, block: np.ndarray, means: np.ndarray) -> No
                     means[i, j, k, c] /= lines * (last - first)
 
 
-def localiser_priors(scout: Runtime, coarse: Image) -> Image:
-    """The scout's probability that each block holds some of each foreground class, as an image to sample."""
+def localiser_priors(localiser: Predictor, coarse: Image) -> Image:
+    """The localiser's probability that each block holds some of each foreground class, as an image to sample."""
     region = Region.whole(coarse.grid)
-    canvas = region.canvas(np.int16, scout.classes - 1)
-    for piece in region.pieces(scout.most_rows):
-        piece.put(canvas, scout.view_probabilities(coarse, None, piece, 0)[:, 1:] * CERTAIN)
-    # A certain hint is about as strong as a bright structure.
-    scaling = np.tile(np.array([0, 0, CERTAIN / 2], np.float32), (scout.classes - 1, 1))
+    canvas = region.canvas(np.int16, localiser.classes - 1)
+    for piece in region.pieces(localiser.most_rows):
+        piece.put(canvas, localiser.view_probabilities(coarse, None, piece, 0)[:, 1:] * CERTAIN)
+    # A certain prior is about as strong as a bright structure.
+    scaling = np.tile(np.array([0, 0, CERTAIN / 2], np.float32), (localiser.classes - 1, 1))
     return Image(np.ascontiguousarray(region.cropped(canvas)), coarse.grid, scaling)
 
 
-def touched_neighbours(labels: np.ndarray, region: Region, searched: np.ndarray) -> np.ndarray:
-    """The blocks not yet searched against which foreground of `region` lies. `labels` is a canvas."""
-    foreground = in_blocks(labels, region.block)[tuple(region.blocks.T)] > 0
-    touched = np.zeros_like(searched)
-    for axis, side in product(range(3), (-1, 1)):
-        face = foreground.take(min(0, -side), axis + 1)
-        neighbours = region.blocks[face.any(axis=(1, 2))]
-        neighbours[:, axis] = np.clip(neighbours[:, axis] + side, 0, searched.shape[axis] - 1)
-        touched[tuple(neighbours.T)] = True
-    return touched & ~searched
+def start_region(grid: Grid, settings: Settings, margins: Margins | None, priors: Image | None) -> Region | None:
+    """Where the main network begins; None if it must look everywhere."""
+    if not (margins and priors and settings.search.block_mm):
+        return None
+    return Region.from_mask(grid, block_shape(grid, settings.search.block_mm), margins.mask(priors))

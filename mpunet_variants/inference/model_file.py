@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import AliasChoices, Field, model_validator
 
 from mpunet_variants import __version__
 from mpunet_variants.cohort.fingerprint import DatasetFingerprint
@@ -19,11 +19,11 @@ from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
 from mpunet_variants.inference.localiser import Localiser
 from mpunet_variants.inference.postprocessing import Postprocessing
+from mpunet_variants.planning.project import CHECKPOINT, MODEL_NAME
 from mpunet_variants.settings.schema import Section, Settings
 from mpunet_variants.support.files import PathLike
 
 MODEL_FORMAT = 2
-MODEL_NAME, CHECKPOINT = "model.mpv", "checkpoint.npz"
 MANIFEST, NETWORK, WEIGHTS = "manifest.json", "network.onnx", "weights.npz"
 LOCALISER, LOCALISER_WEIGHTS = "scout.onnx", "scout_weights.npz"
 MAX_MODEL_BYTES = 2 * 2**30  # unpacked; the papers' largest network needs 0.9 GiB
@@ -48,7 +48,7 @@ class Origin(Section):
 
     digest: str
     settings: Settings
-    scout: Settings | None
+    localiser: Settings | None = Field(validation_alias=AliasChoices("localiser", "scout"))
 
 
 class TrainingRun(Section):
@@ -64,14 +64,17 @@ class TrainingRun(Section):
 
 
 class Manifest(Section):
+    """All that a model file says of itself."""
+
     format: int = MODEL_FORMAT
     written_by: str = __version__
     settings: Settings
     fusions: list[Fusion]  # for the first 1, 2, ... views
-    scout: Localiser | None
-    seen: DatasetFingerprint
+    # The second names are those of format 1.
+    localiser: Localiser | None = Field(validation_alias=AliasChoices("localiser", "scout"))
+    fingerprint: DatasetFingerprint = Field(validation_alias=AliasChoices("fingerprint", "seen"))
     validation: Validation
-    effort: TrainingRun
+    run: TrainingRun = Field(validation_alias=AliasChoices("run", "effort"))
     postprocessing: Postprocessing | None = None
     first_digest: str | None = None  # the file's SHA-256 before its classes were renamed
 
@@ -83,6 +86,10 @@ class Manifest(Section):
         if self.postprocessing and len(self.postprocessing.rules) != classes - 1:
             raise ValueError("the rules for islands do not match the classes")
         return self
+
+    def with_classes(self, classes: dict[int, str]) -> "Manifest":
+        data = self.settings.data.model_copy(update={"classes": classes})
+        return self.model_copy(update={"settings": self.settings.model_copy(update={"data": data})})
 
 
 def packed(weights: list[np.ndarray]) -> bytes:
@@ -153,12 +160,10 @@ class ModelFile:
 
     def renamed(self, classes: dict[int, str]) -> bytes:
         """The file with other names for its classes. It stays the same model to `models_digest`."""
-        settings = self.manifest.settings
-        settings = settings.model_copy(update={"data": settings.data.model_copy(update={"classes": classes})})
-        changes = {"settings": settings, "first_digest": self._digest(), "format": MODEL_FORMAT}
+        changes = {"first_digest": self._digest(), "format": MODEL_FORMAT}
         with damage_reported(self.path), zipfile.ZipFile(self.path) as archive:
             networks = {name: _member(archive, name) for name in archive.namelist() if name != MANIFEST}
-        return model_bytes(self.manifest.model_copy(update=changes), networks)
+        return model_bytes(self.manifest.with_classes(classes).model_copy(update=changes), networks)
 
     def _digest(self) -> str:
         with self.path.open("rb") as file:
@@ -167,7 +172,7 @@ class ModelFile:
     def verify(self) -> None:
         """Check every member against its checksum."""
         with damage_reported(self.path), zipfile.ZipFile(self.path) as archive:
-            for member in (NETWORK, WEIGHTS, *([LOCALISER, LOCALISER_WEIGHTS] if self.manifest.scout else [])):
+            for member in (NETWORK, WEIGHTS, *([LOCALISER, LOCALISER_WEIGHTS] if self.manifest.localiser else [])):
                 with archive.open(member) as file:
                     while file.read(2**24):
                         pass

@@ -1,111 +1,126 @@
-"""What a model says of one scan, gathered piece by piece."""
+"""What a model says of one scan."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from pathlib import Path
+from typing import Any
 
+import nibabel as nib
 import numpy as np
+from isal import igzip
 
-from mpunet_variants.formats.writing import WHOLE, fractions
-from mpunet_variants.inference.agreement import ViewAgreement
+from mpunet_variants.errors import MpvError, unknown
+from mpunet_variants.formats.colours import class_colours
+from mpunet_variants.formats.reading import split_name
+from mpunet_variants.formats.source import Source
+from mpunet_variants.formats.writing import WHOLE, labels_bytes, nifti_bytes
+from mpunet_variants.inference.fused import FusedViews
+from mpunet_variants.inference.model_file import Manifest
 from mpunet_variants.inference.postprocessing import Postprocessing
-from mpunet_variants.planes.region import Region
-from mpunet_variants.volumes.grid import Grid
-from mpunet_variants.volumes.volume import LabelMap
+from mpunet_variants.inference.quality import assess
+from mpunet_variants.support.files import PathLike
+from mpunet_variants.support.provenance import OutputFolder
+from mpunet_variants.volumes.volume import Image, LabelMap
 
 
-@dataclass
 class Prediction:
-    """Maps are kept only for the pieces that the network saw, as 16-bit fractions; the rest is sure background."""
+    """The result of `Segmenter.predict`. Every array lies on the scan's own grid, in its own (x, y, z) axis order.
 
-    layout: Region  # any region with the unpadded scan's grid and the pieces' blocks
-    values: np.ndarray  # of the labels, starting with 0
-    several_views: bool
-    grid: Grid  # of the scan with its padding, on which the labels and maps lie
-    fill: np.ndarray | None  # on the layout's grid
-    again: Callable[[], "Prediction"]  # predicts with both maps, should one be wanted that was not kept
-    with_probabilities: bool = False
-    with_uncertainty: bool = False
-    _entropy: float = 0
-    _probabilities: list[tuple[Region, np.ndarray]] = field(default_factory=list)
-    _uncertainty: list[tuple[Region, np.ndarray]] = field(default_factory=list)
+    `classes` names the label values. `quality` has the views' agreement and each class's volume in mm³, and `flags`
+    the reasons to look at the result. Maps that `predict` was not asked for are computed when they are first wanted.
+    """
 
-    def __post_init__(self) -> None:
-        self.canvas = self.layout.canvas(np.uint8)
-        self._dice_terms = np.zeros((2, len(self.values)))
-        self.counts = np.zeros(len(self.values), int)  # voxels of each class; the background's is not kept
-        self.labels: LabelMap
-        self.islands_mm3 = 0.0  # removed from the labels
-        self.flags: list[str] = []  # reasons to look at it
-        self.notes: list[str] = []  # on the scan; each continues a sentence that starts with its name
-        self._relabelled = np.zeros(0, int)
-
-    def add(self, piece: Region, probabilities: np.ndarray, agreement: ViewAgreement) -> None:
-        piece.put(self.canvas, probabilities.argmax(axis=1))
-        entropy = agreement.entropy()
-        self._entropy += float(entropy.sum())
-        self._dice_terms += agreement.dice_terms()
-        if self.with_probabilities:
-            self._probabilities.append((piece, fractions(probabilities)))
-        if self.with_uncertainty:
-            self._uncertainty.append((piece, fractions(agreement.variance() if self.several_views else entropy)))
-
-    def finish(self) -> "Prediction":
-        indices = self._on_grid(self.canvas, outside=0)
-        self.labels = LabelMap(np.ascontiguousarray(indices), self.values, self.grid)
-        self.counts = np.bincount(indices[indices > 0], minlength=len(self.values))
-        return self
-
-    def remove_islands(self, postprocessing: Postprocessing) -> None:
-        indices = self.labels.indices.reshape(-1)
+    def __init__(
+        self,
+        source: Source,
+        unpadded: Image,
+        fused: FusedViews,
+        manifest: Manifest,
+        postprocessing: Postprocessing | None,
+        with_maps: Callable[[], FusedViews],
+    ) -> None:
+        self.source, self.classes = source, manifest.settings.data.classes
+        self._fused, self._with_maps, self._fill = fused, with_maps, unpadded.fill
+        indices = np.ascontiguousarray(self._with_padding(fused.layout.cropped(fused.canvas), outside=0))
+        self.labels = LabelMap(indices, np.array([0, *self.classes]), source.grid.canonical, source.grid)
         foreground = np.flatnonzero(indices > 0)
-        before = indices[foreground]
-        self.islands_mm3 = float(postprocessing.remove_islands(self.labels.indices, self.grid).sum())
-        self._relabelled = foreground[indices[foreground] != before]
-        self.counts = np.bincount(indices[foreground], minlength=len(self.values)) * (self.values != 0)
-
-    def agreement(self, expected: list[int]) -> float | None:
-        """Mean soft Dice between the views, over the classes found. An `expected` label that is missing counts as 0."""
-        if not self.several_views:
-            return None
-        overlap, size = self._dice_terms
-        dice = np.where(self.counts > 0, overlap / np.maximum(size, 1e-9), 0)
-        counted = (self.counts > 0) | np.isin(self.values, expected)
-        return float(dice[counted].mean()) if counted.any() else 1.0
+        before = indices.flat[foreground]
+        islands_mm3 = postprocessing.remove_islands(indices, self.labels.grid).sum() if postprocessing else 0
+        after = indices.flat[foreground]
+        self._islands = foreground[after != before]
+        counts = np.bincount(after, minlength=len(self.labels.values))[1:]
+        self.quality = assess(unpadded, fused, counts, self.classes, manifest.fingerprint)
+        self.quality.islands_mm3 = round(float(islands_mm3), 3)
 
     @property
-    def entropy(self) -> float:
-        """The entropy of all voxels, for each voxel of foreground."""
-        return self._entropy / max(1, int(self.counts.sum()))
+    def flags(self) -> list[str]:
+        return self.quality.flags
 
-    def probability(self, index: int) -> np.ndarray:
-        """Of the class with this index, 0 being the background, on the canonical grid."""
-        if not self.with_probabilities:
-            return self._with_maps.probability(index)
-        pieces = [(piece, rows[:, index]) for piece, rows in self._probabilities]
-        chances = self._map(pieces, outside=0 if index else WHOLE)
-        # So that the likeliest class is still the label where an island was.
-        chances.flat[self._relabelled] = np.where(self.labels.indices.flat[self._relabelled] == index, WHOLE, 0)
-        return chances
+    def to_array(self) -> np.ndarray:
+        """The (x, y, z) label values."""
+        return self.labels.to_array()
+
+    def to_nibabel(self) -> nib.Nifti1Image:
+        """The labels, with the geometry of the scan's header."""
+        kind = nib.Nifti2Image if isinstance(self.source.nifti_header, nib.Nifti2Header) else nib.Nifti1Image
+        return kind.from_bytes(igzip.decompress(nifti_bytes(self.to_array(), self.source)))
+
+    def to_sitk(self) -> Any:
+        """The labels as a SimpleITK image, with the scan's size, origin, spacing and direction."""
+        from mpunet_variants.formats.itk import itk_image  # Deferred: SimpleITK is slow to load.
+
+        return itk_image(self.to_array(), self.source.grid)
+
+    def save(self, path: PathLike) -> Path:
+        """Write the labels as `.nii.gz`, `.nii` or `.seg.nrrd`; of DICOM also as `.dcm`, and of a picture as `.png`.
+
+        A file in the way that mpv did not write is moved aside.
+        """
+        path, suffix = Path(path), split_name(Path(path).name)[1]
+        allowed = [".png"] if self.source.is_picture_file else [".nii.gz", ".nii", ".seg.nrrd"]
+        if suffix not in allowed and not (suffix == ".dcm" and self.source.dicom_frames):
+            raise MpvError(f"Cannot save this prediction as {path}. End the name in {' or '.join(allowed)}.")
+        folder = OutputFolder(path.parent)
+        folder.claim([path.name], overwrite=True, inputs=self.source.files)
+        content = self.file_bytes(suffix)
+        return folder.write(path.name, igzip.decompress(content) if suffix == ".nii" else content)
+
+    def file_bytes(self, suffix: str) -> bytes:
+        return labels_bytes(self.labels, self.source, suffix, self.classes, class_colours(len(self.classes)))
+
+    def probability(self, which: int | str) -> np.ndarray:
+        """One class's (x, y, z) float32 probabilities. Give its name, or its place: 0 is the background."""
+        names = ["background", *self.classes.values()]
+        if which not in (*names, *range(len(names))):
+            raise unknown("class", str(which), names)
+        return self._as_floats(self.stored_probability(names.index(which) if isinstance(which, str) else which))
+
+    def probabilities(self) -> np.ndarray:
+        """(x, y, z, classes) float32: the background, then each class by rising label value."""
+        return np.stack([self.probability(index) for index in range(len(self.labels.values))], axis=-1)
 
     def uncertainty(self) -> np.ndarray:
-        """The variance between views; with one view, its entropy."""
-        if not self.with_uncertainty:
-            return self._with_maps.uncertainty()
-        return self._map(self._uncertainty, outside=0)
+        """(x, y, z) float32 from 0 to 1: the variance between the views or, with one view, its entropy."""
+        return self._as_floats(self.stored_uncertainty())
 
-    @cached_property
-    def _with_maps(self) -> "Prediction":
-        return self.again()
+    def stored_probability(self, index: int) -> np.ndarray:
+        """As 16-bit fractions on the canonical grid, which is what files are written from."""
+        chances = self._with_padding(self._maps().probability(index), outside=0 if index else WHOLE)
+        # So that the likeliest class is still the label where an island was.
+        chances.flat[self._islands] = np.where(self.labels.indices.flat[self._islands] == index, WHOLE, 0)
+        return chances
 
-    def _map(self, pieces: list[tuple[Region, np.ndarray]], outside: int) -> np.ndarray:
-        canvas = np.full(self.canvas.shape, outside, np.uint16)
-        for piece, rows in pieces:
-            piece.put(canvas, rows)
-        return self._on_grid(canvas, outside)
+    def stored_uncertainty(self) -> np.ndarray:
+        return self._with_padding(self._maps().uncertainty(), outside=0)
 
-    def _on_grid(self, canvas: np.ndarray, outside: int) -> np.ndarray:
-        inner = self.layout.cropped(canvas)
-        if self.fill is not None:
-            inner = np.where(self.fill, inner.dtype.type(outside), inner)
-        return self.layout.grid.moved(inner, self.grid, outside)
+    def _maps(self) -> FusedViews:
+        if not self._fused.has_maps:
+            self._fused = self._with_maps()
+        return self._fused
+
+    def _as_floats(self, fractions: np.ndarray) -> np.ndarray:
+        return np.asarray(self.source.grid.from_canonical(fractions) / np.float32(WHOLE))
+
+    def _with_padding(self, inner: np.ndarray, outside: int) -> np.ndarray:
+        if self._fill is not None:
+            inner = np.where(self._fill, inner.dtype.type(outside), inner)
+        return self._fused.layout.grid.moved(inner, self.source.grid, outside)

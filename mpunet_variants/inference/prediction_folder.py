@@ -1,6 +1,5 @@
 """A folder of predictions: what made each, so that no work is repeated, mixed or lost."""
 
-import re
 import uuid
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,9 +12,8 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from mpunet_variants.errors import MpvError
-from mpunet_variants.formats.colours import colour_tables
 from mpunet_variants.formats.labels import load_labels, open_labels
-from mpunet_variants.reports.quality import Quality, quality_files, thumbnail_name
+from mpunet_variants.inference.quality import Quality
 from mpunet_variants.settings.schema import Data
 from mpunet_variants.support.console import listed
 from mpunet_variants.support.files import digest_text, write_bytes
@@ -60,6 +58,9 @@ class PredictionFolder:
 
     def files(self, purpose: str = "") -> OutputFolder:
         return OutputFolder(self.path, purpose, aside=CORRECTED)
+
+    def lock(self) -> FileLock:
+        return FileLock(self.path / RECORDS / "lock")
 
     def record(self, case: str) -> Record | None:
         try:
@@ -127,7 +128,7 @@ class PredictionFolder:
         running = self.path / RECORDS / "running"
         running.mkdir(parents=True, exist_ok=True)
         own = FileLock(running / f"{recipes[0]}.{uuid.uuid4().hex}")
-        with FileLock(self.path / RECORDS / "lock"):
+        with self.lock():
             if any(_is_held(lock) and lock.stem not in recipes for lock in list(running.iterdir())):
                 raise MpvError(
                     f"Another mpv process is predicting into {self.path} with another model or other options. "
@@ -200,27 +201,21 @@ def read_quality(folder: Path) -> dict[str, Quality]:
 
 
 def _of_correction(predicted: Quality, path: Path, data: Data | None) -> Quality:
-    """What was said of the scan still holds; what was said of the prediction does not."""
-    flags = [flag for flag in predicted.flags if re.fullmatch(r"unlike training: (?!.* volume$).*", flag)]
-    volumes: dict[str, float] = {}
+    names = data.classes if data else {}
     try:
-        names = data.classes if data else {}
         labels = load_labels(open_labels(path), names)
-        counts = labels.counts()
-        volumes = {name: round(counts.get(value, 0) * labels.grid.voxel_mm3, 3) for value, name in names.items()}
     except MpvError:
-        flags = ["unreadable", *flags]
-    return Quality(agreement=None, entropy=0, flags=flags, unit=predicted.unit, volumes=volumes, corrected=True)
+        return predicted.of_correction({}, "unreadable")
+    counts, voxel_mm3 = labels.counts(), labels.grid.voxel_mm3
+    return predicted.of_correction({name: round(counts.get(value, 0) * voxel_mm3, 3) for value, name in names.items()})
 
 
-def write_overview(folder: Path, data: Data) -> dict[str, Quality]:
-    """Write the class names, the quality table and page of all the folder's predictions, and the colour tables."""
-    with FileLock(folder / RECORDS / "lock"):  # batches may share a folder
-        write_classes(folder, data)
-        scans = {case: quality.renamed(list(data.classes.values())) for case, quality in read_quality(folder).items()}
-        for name, content in (quality_files(scans, data.classes) | colour_tables(data.classes)).items():
-            OutputFolder(folder).write(name, content)
-    return scans
+def place_of(scan: tuple[Path, ...]) -> str:
+    return digest_text([str(path.resolve()) for path in scan])
+
+
+def thumbnail_name(case: str) -> str:
+    return f"qc/{case}.jpg"
 
 
 def probability_names(case: str, suffix: str, classes: Collection[int]) -> list[str]:

@@ -1,30 +1,33 @@
-"""Segment an image in memory."""
+"""Segment one scan."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
 from operator import iadd
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from mpunet_variants.errors import MpvError, ScanError
+from mpunet_variants.errors import MpvError, ScanError, raise_all
+from mpunet_variants.formats.headers import header_problems, warn_of_notes
+from mpunet_variants.formats.objects import source_of
+from mpunet_variants.formats.reading import errors_about, load_image, one_echo, open_scan
+from mpunet_variants.formats.source import Source
 from mpunet_variants.inference.agreement import ViewAgreement
+from mpunet_variants.inference.cascade import label_scan
+from mpunet_variants.inference.fused import FusedViews
 from mpunet_variants.inference.fusion import Fusion
-from mpunet_variants.inference.localiser import (
-    PAYING_SHARE,
-    coarse_image,
-    dilated,
-    localiser_priors,
-    touched_neighbours,
-)
+from mpunet_variants.inference.localiser import coarse_image, localiser_priors, start_region
 from mpunet_variants.inference.model_file import LOCALISER, NETWORK, ModelFile, damage_reported, model_paths
 from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.inference.prediction import Prediction
-from mpunet_variants.inference.runtime import Runtime
-from mpunet_variants.planes.region import Region, block_shape
+from mpunet_variants.inference.predictors import Predictor, predictor_for
+from mpunet_variants.planes.region import Region
 from mpunet_variants.planes.views import check_extent
+from mpunet_variants.planning.project import present_classes
+from mpunet_variants.settings.config_file import validated
+from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.files import PathLike
-from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.preprocessing import prepared
 from mpunet_variants.volumes.volume import Image, LabelMap
 
@@ -35,10 +38,11 @@ class Member:
     def __init__(self, path: Path) -> None:
         self.file = ModelFile.open(path)
         self.file.verify()
-        self.manifest = manifest = self.file.manifest
+        self.manifest, localiser = self.file.manifest, self.file.manifest.localiser
+        self.settings, self.margins = self.manifest.settings, localiser.margins if localiser else None
         with damage_reported(self.file.path):
-            self.runtime = Runtime(self.file.read(NETWORK), manifest.settings)
-            self._scout = Runtime(self.file.read(LOCALISER), manifest.scout.settings) if manifest.scout else None
+            self.predictor = predictor_for(self.file.read(NETWORK), self.settings)
+            self._localiser = Predictor(self.file.read(LOCALISER), localiser.settings) if localiser else None
 
     def fusion(self, views: int | None) -> Fusion:
         count = len(self.manifest.fusions)
@@ -46,124 +50,117 @@ class Member:
             raise MpvError(f"{self.file.path} has {count} views, so --views must be from 1 to {count}, not {views}.")
         return self.manifest.fusions[(views or count) - 1]
 
-    def inputs(self, image: Image) -> tuple[Image, Image | None]:
-        """The image as this model was trained on it, and any priors. Each fold has its own plan."""
-        block_mm, image = self.manifest.settings.search.block_mm, prepared(image, self.manifest.settings.planes)
-        return image, localiser_priors(self._scout, coarse_image(image, block_mm)) if self._scout and block_mm else None
-
-    def region(self, grid: Grid, priors: Image | None) -> tuple[tuple[int, ...], np.ndarray] | None:
-        """The shape of a block and the blocks to search; None if this model must look everywhere."""
-        scout, block_mm = self.manifest.scout, self.manifest.settings.search.block_mm
-        if not (priors and block_mm and scout and scout.margins):
-            return None
-        return block_shape(grid, block_mm), scout.margins.mask(priors)
+    def priors(self, image: Image) -> Image | None:
+        block_mm = self.settings.search.block_mm
+        return (
+            localiser_priors(self._localiser, coarse_image(image, block_mm)) if self._localiser and block_mm else None
+        )
 
     def probabilities(
-        self, image: Image, priors: Image | None, region: Region, views: int | None, agreement: ViewAgreement
+        self, image: Image, priors: Image | None, views: int | None, piece: Region, agreement: ViewAgreement
     ) -> np.ndarray:
         fusion = self.fusion(views)
-        seen = (agreement.add(self.runtime.view_probabilities(image, priors, region, v)) for v in fusion.used_views)
-        return fusion.probabilities(fusion.scores(seen))
+        seen = (self.predictor.view_probabilities(image, priors, piece, view) for view in fusion.used_views)
+        return fusion.probabilities(fusion.scores(map(agreement.add, seen)))
 
 
 class Segmenter:
-    """A model, ready to predict. The folds of a cross-validation are one model: their probabilities are averaged."""
+    """A model, ready to predict: a model file, a trained project, or a cross-validation, whose folds are averaged.
+
+    ::
+
+        prediction = Segmenter("study").predict("knee.nii.gz")
+        prediction.save("knee_labels.nii.gz")
+    """
 
     def __init__(self, model: PathLike) -> None:
         self.members = [Member(path) for path in model_paths(model)]
-        self.manifest, self.runtime = self.members[0].manifest, self.members[0].runtime
-        self.settings = self.manifest.settings
-        self._values = np.array([0, *self.settings.data.classes])
-        if len({(*m.manifest.settings.data.classes, -m.manifest.settings.data.channels) for m in self.members}) > 1:
+        signatures = {(tuple(member.settings.data.classes), member.settings.data.channels) for member in self.members}
+        if len(signatures) > 1:
             raise MpvError(f"The models in {model} differ in their classes or channels. Run `mpv cv` again.")
+        first = self.members[0]
+        self.manifest = first.manifest.with_classes(present_classes(first.file.path, first.settings.data.classes))
+        self.settings, self.predictor = self.manifest.settings, first.predictor
         self._postprocessing = Postprocessing.of_ensemble([member.manifest.postprocessing for member in self.members])
 
-    def check(self, grid: Grid, channels: int) -> list[str]:
-        """Refuse a scan that the model cannot take, and return the ways in which it is unlike the training scans."""
-        planes, seen, grid = self.settings.planes, self.manifest.seen, grid.canonical
-        if channels != self.settings.data.channels:
-            raise ScanError(
-                f"has {channels} channels, echoes or time points, but the model expects "
-                f"{self.settings.data.channels}. Give the channels that it was trained on, or pick one with --echo."
-            )
-        if grid.is_picture != planes.pictures:
-            kinds = ("a 2D picture", "volumes") if grid.is_picture else ("a volume", "2D pictures")
-            raise ScanError("is {}, but the model was trained on {}. Use a model of its kind.".format(*kinds))
-        check_extent(grid, planes)
-        if not planes.pictures:
-            seen.check_spacing(grid)
-        return [
-            f"has a {name} of {_triple(found)} mm, far from the training scans' ({_triple(low)} to {_triple(high)})."
-            for name, found, low, high in seen.unlike_grid(grid)
-        ]
-
-    def segment(self, image: Image, *, views: int | None = None, dense: bool = False) -> LabelMap:
-        """Label every voxel, using the first `views`. `dense` skips the search and runs the network everywhere."""
-        return self.predict(image, views=views, dense=dense).labels
+    def segment(self, scan: Any, *, views: int | None = None, dense: bool = False) -> LabelMap:
+        """Like `predict`, for the labels alone."""
+        return self.predict(scan, views=views, dense=dense).labels
 
     def predict(
         self,
-        image: Image,
+        scan: Any,
         *,
         views: int | None = None,
         dense: bool = False,
         probabilities: bool = False,
         uncertainty: bool = False,
+        orientation: str | None = None,
+        series: str | None = None,
+        echo: int | None = None,
     ) -> Prediction:
-        """Like `segment`, with the views' agreement and any maps that are asked for."""
-        again = partial(self.predict, image, views=views, dense=dense, probabilities=True, uncertainty=True)
-        grid, inner = image.grid, self.manifest.seen.as_trained(image)
-        image = inner
-        notes = self.check(image.grid, image.channels)
-        hinted = [(member, member.inputs(image)) for member in self.members]
-        several = any(len(member.fusion(views).used_views) > 1 for member in self.members)
+        """Segment a path, a nibabel or SimpleITK image, or an `Image`.
 
-        def label(region: Region, prediction: Prediction | None) -> Prediction:
-            prediction = prediction or Prediction(
-                region, self._values, several, grid, inner.fill, again, probabilities, uncertainty
-            )
-            for piece in region.pieces(self.runtime.most_rows):
-                agreement = ViewAgreement(piece.rows, len(self._values))
-                total = reduce(iadd, (m.probabilities(*inputs, piece, views, agreement) for m, inputs in hinted))
-                total /= len(hinted)
-                prediction.add(piece, total, agreement)
-            return prediction
-
-        regions = [] if dense else [found for m, (_, priors) in hinted if (found := m.region(image.grid, priors))]
-        prediction = None
-        if len(regions) == len(hinted):
-            block = regions[0][0]
-            fresh = np.any([mask for shape, mask in regions if shape == block], axis=0)
-            prediction = self._near_foreground(image.grid, block, np.asarray(fresh), label)
-        prediction = prediction or label(Region.whole(image.grid), None).finish()
-        if self._postprocessing:
-            prediction.remove_islands(self._postprocessing)
-        names = self.settings.data.classes
-        volumes = dict(zip(names, (prediction.counts[1:] * grid.voxel_mm3).tolist(), strict=True))
-        prediction.flags, prediction.notes = self.manifest.seen.flags(image, volumes, names), notes
+        `views` uses only the first so many, and `dense` runs the network beyond where the localiser points. Asking for
+        `probabilities` or `uncertainty` here spares a second pass later. The other options are those of `read_image`.
+        """
+        options = validated(Reading, {"orientation": orientation, "series": series, "echo": echo}, "The options")
+        source = self.open(scan, options)
+        image = scan if isinstance(scan, Image) and scan.channels == source.channels else load_image(source)
+        prediction = self.predict_loaded(source, image, views=views, dense=dense, maps=probabilities or uncertainty)
+        warn_of_notes([prediction.source])
         return prediction
 
-    def _near_foreground(
-        self,
-        grid: Grid,
-        block: tuple[int, ...],
-        fresh: np.ndarray,
-        label: Callable[[Region, Prediction | None], Prediction],
-    ) -> Prediction | None:
-        """Predict the `fresh` blocks and those they lead to; None where that would not pay or is unsafe."""
-        if not 0 < fresh.mean() < PAYING_SHARE:
-            return None
-        searched, stride, prediction = np.zeros_like(fresh), 1, None
-        while prediction is None or fresh.any():
-            region = Region.from_mask(grid, block, fresh)
-            prediction = label(region, prediction)
-            searched |= fresh
-            # Longer strides each round, so that following a long structure takes few.
-            fresh = dilated(touched_neighbours(prediction.canvas, region, searched), stride) & ~searched
-            stride *= 2
-        found = self._values[prediction.finish().counts > 0]
-        return prediction if found.size and set(self.manifest.seen.always_present) <= set(found) else None
+    def open(self, scan: Any, options: Reading) -> Source:
+        """Read a scan's header, and refuse one that the model cannot take."""
+        data, planes = self.settings.data, self.settings.planes
+        options = options.model_copy(update={"orientation": options.orientation or data.orientation})
+        if isinstance(scan, tuple | list):  # a file for each channel
+            source = open_scan([*map(Path, scan)], options.orientation, series=options.series, echo=options.echo)
+        else:
+            source = source_of(scan, options)
+        if data.echo and source.channels > 1:  # the one that the model was trained on
+            source = one_echo(source, data.echo)
+        raise_all(header_problems([source]))
+        with errors_about(source.path):
+            if source.channels != data.channels:
+                raise ScanError(
+                    f"has {source.channels} channels, echoes or time points, but the model expects {data.channels}. "
+                    "Give the channels that it was trained on, or pick one with --echo."
+                )
+            if source.grid.is_picture != planes.pictures:
+                kinds = ("a volume", "2D pictures") if planes.pictures else ("a 2D picture", "volumes")
+                raise ScanError("is {}, but the model was trained on {}. Use a model of its kind.".format(*kinds))
+            check_extent(source.grid, planes)
+            self.manifest.fingerprint.check(source.grid, oriented=None if isinstance(scan, Image) else source.oriented)
+        return source
 
+    def predict_loaded(self, source: Source, image: Image, *, views: int | None, dense: bool, maps: bool) -> Prediction:
+        """Of a scan that `open` has accepted. Ways in which it is unlike the training scans join its notes."""
+        image = self.manifest.fingerprint.as_trained(image)
+        notes = (f"{source.path} {note}" for note in self.manifest.fingerprint.grid_notes(image.grid))
+        source = replace(source, notes=(*source.notes, *notes))
+        fuse = partial(self._fused_views, image, views, dense=dense)
+        again = partial(fuse, keep_maps=True)
+        return Prediction(source, image, fuse(keep_maps=maps), self.manifest, self._postprocessing, again)
 
-def _triple(values: np.ndarray) -> str:
-    return "x".join(f"{value:.3g}" for value in values)
+    def _fused_views(self, image: Image, views: int | None, *, dense: bool, keep_maps: bool) -> FusedViews:
+        # Each fold has its own plan, but most share their pre-processing.
+        recipes = {member.settings.planes.preprocessing: member.settings.planes for member in self.members}
+        images = {recipe: prepared(image, planes) for recipe, planes in recipes.items()}
+        priors = [member.priors(image) for member in self.members]
+
+        def fuse(piece: Region, agreement: ViewAgreement) -> np.ndarray:
+            each = (
+                member.probabilities(images[member.settings.planes.preprocessing], own, views, piece, agreement)
+                for member, own in zip(self.members, priors, strict=True)
+            )
+            total: np.ndarray = reduce(iadd, each)
+            total /= len(self.members)
+            return total
+
+        starts = [start_region(image.grid, m.settings, m.margins, p) for m, p in zip(self.members, priors, strict=True)]
+        start = None if dense or not all(starts) else Region.union([region for region in starts if region])
+        classes, most_rows = self.predictor.classes, self.predictor.most_rows
+        new = partial(FusedViews, fuse=fuse, classes=classes, most_rows=most_rows, keep_maps=keep_maps)
+        return label_scan(image.grid, start, self.manifest.fingerprint.expected_indices, new)

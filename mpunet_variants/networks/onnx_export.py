@@ -15,10 +15,10 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from mpunet_variants.errors import MpvError
-from mpunet_variants.inference.runtime import RECEPTIVE_RADIUS
 from mpunet_variants.networks.backend import keras, layers, ops
 from mpunet_variants.networks.lstm import Gates
 from mpunet_variants.networks.parts import Subpixels
+from mpunet_variants.networks.registry import RECEPTIVE_RADIUS
 
 OPSET, IR_VERSION = 17, 8
 ACTIVATIONS = {"linear": "Identity", "relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "hard_gate": "HardSigmoid"}
@@ -42,17 +42,17 @@ def to_onnx(network: Any) -> bytes:
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
     )
-    helper.set_model_props(model, {RECEPTIVE_RADIUS: str(reach(network))})
+    helper.set_model_props(model, {RECEPTIVE_RADIUS: str(receptive_radius(network))})
     return bytes(model.SerializeToString())
 
 
-def reach(network: Any) -> int:
+def receptive_radius(network: Any) -> int:
     """A bound on how far away, in pixels, an input can lie and still affect an output."""
 
     @cache
-    def scale_and_reach(tensor: Any) -> tuple[float, float]:
+    def scale_and_radius(tensor: Any) -> tuple[float, float]:
         layer, inputs = _origin(tensor)
-        scale, far = max(map(scale_and_reach, inputs), default=(1, 0))
+        scale, far = max(map(scale_and_radius, inputs), default=(1, 0))
         half_kernel = (max(getattr(layer, "kernel_size", [1])) - 1) / 2
         if isinstance(layer, layers.Conv2DTranspose | layers.UpSampling2D | Subpixels):
             factor = getattr(layer, "factor", 0) or max(getattr(layer, "size", None) or layer.strides)
@@ -61,7 +61,7 @@ def reach(network: Any) -> int:
         window = (max(getattr(layer, "pool_size", [1])) - 1) / 2 + half_kernel
         return scale * max(getattr(layer, "strides", [1])), far + scale * window
 
-    return math.ceil([*map(scale_and_reach, _in_order(network))][-1][1])
+    return math.ceil([*map(scale_and_radius, _in_order(network))][-1][1])
 
 
 def _in_order(network: Any) -> list[Any]:

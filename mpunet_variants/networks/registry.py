@@ -11,6 +11,7 @@ from mpunet_variants.settings.schema import Network
 # From a Keras tensor to a feature map for each head, the finest first.
 Body = Callable[[Any, Network], list[Any]]
 
+RECEPTIVE_RADIUS = "reach"  # an ONNX graph's note of how many pixels away an input can affect an output
 PAPER: dict[str, Any] = {"width": 64, "max_width": 8192, "levels": 5, "stem": 1, "lean": False}
 
 

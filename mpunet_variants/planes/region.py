@@ -42,6 +42,14 @@ class Region:
     def from_mask(cls, grid: Grid, block: tuple[int, ...], mask: np.ndarray) -> "Region":
         return cls(grid, block, np.ascontiguousarray(np.argwhere(mask), np.int32))
 
+    @classmethod
+    def union(cls, regions: list["Region"]) -> "Region":
+        """Of those with the first one's blocks."""
+        first, mask = regions[0], np.zeros(regions[0].coarse_shape, bool)
+        for region in (region for region in regions if region.block == first.block):
+            mask[tuple(region.blocks.T)] = True
+        return cls.from_mask(first.grid, first.block, mask)
+
     @property
     def rows(self) -> int:
         return len(self.blocks) * prod(self.block)

@@ -12,14 +12,14 @@ from mpunet_variants.cohort.cache import Cache, CaseProperties
 from mpunet_variants.cohort.cases import Case, read_cases
 from mpunet_variants.cohort.layouts import Dataset, find_dataset
 from mpunet_variants.errors import MpvError
-from mpunet_variants.inference.model_file import MODEL_NAME
 from mpunet_variants.networks.registry import architecture_names, network_settings
 from mpunet_variants.planning.plan import make_plan
 from mpunet_variants.settings.config_file import SECTIONS, differences, overridden, read_settings
-from mpunet_variants.settings.schema import Data, Network, Settings
+from mpunet_variants.settings.schema import Network, Settings
 from mpunet_variants.support.console import listed, notice, say, warn
 
 CONFIG, CASES, PLAN = "config.yaml", "cases.csv", "plan.json"
+MODEL_NAME, CHECKPOINT = "model.mpv", "checkpoint.npz"
 
 
 class Plan(BaseModel):
@@ -138,18 +138,15 @@ def _has_effect(key: str, settings: Settings) -> bool:
     return applies.get(topic, True) and not (key == "network.levels" and is_chain and network.depths)
 
 
-def with_present_names(model: Path, data: Data) -> Data:
-    """A model's classes, under the names that its project's `config.yaml` gives them now."""
-    folder = model.absolute() if model.is_dir() else model.absolute().parent
-    if not model.is_dir() and model.name != MODEL_NAME:
-        return data
-    # The project itself, or the one around its cv/<run>/<fold>.
-    candidates = [folder, *(above.parent for above in (folder, *folder.parents[:2]) if above.name == "cv")]
-    config = next((each / CONFIG for each in candidates if (each / CONFIG).is_file()), None)
-    if not config:
-        return data
-    present = read_settings(config).data.classes
-    if present.keys() != data.classes.keys():
-        warn(f"{config} has other classes than the model, which is used as it was trained. To apply them, train again.")
-        return data
-    return data.model_copy(update={"classes": present})
+def present_classes(model: Path, classes: dict[int, str]) -> dict[int, str]:
+    """A model file's classes, under the names that the `config.yaml` of its project gives them now."""
+    folder = model.absolute().parent
+    if folder.name.startswith("fold_") and len(folder.parents) > 2:
+        folder = folder.parents[2]
+    if model.name != MODEL_NAME or not (folder / CONFIG).is_file():
+        return classes
+    present = read_settings(folder / CONFIG).data.classes
+    if present.keys() == classes.keys():
+        return present
+    warn(f"{folder / CONFIG} has other classes than the model, which is used as trained. Train again to apply them.")
+    return classes

@@ -136,6 +136,11 @@ class Planes(Section):
         None, ge=1, description="Pictures: predict crops this far apart, and average them; null: all at once."
     )
 
+    @property
+    def preprocessing(self) -> tuple[bool, int | None] | None:
+        """What tells one pre-processing from another; None for volumes, which are only scaled."""
+        return (self.clahe, self.detail_radius) if self.pictures else None
+
     @model_validator(mode="after")
     def _suits_its_scans(self) -> Self:
         if self.pictures and (len(self.views) > 1 or self.context):
@@ -202,6 +207,11 @@ class Training(Section):
     remove_islands: bool = Field(
         False, description="Predictions lose pieces unlike any in the training labels, where validation shows no loss."
     )
+
+    @property
+    def last_share(self) -> float:
+        """A schedule that stops on stalls has no last phase."""
+        return self.last_phase if self.schedule == "linear" else 0
 
     @model_validator(mode="after")
     def _can_end(self) -> Self:

@@ -20,7 +20,7 @@ REDRAWS_PER_SLOT = 10  # times the batch size; then any slice is accepted
 _SQUARE = np.array(
     [block_diag(1, np.linalg.matrix_power([[0, -1], [1, 0]], turns) * [1, flip]) for turns, flip in SYMMETRIES]
 )
-# A batch: (n, rows, columns, channels) pixels, and (n, rows, columns, classes) shares.
+# A batch: (n, rows, columns, channels) pixels, and (n, rows, columns, classes) soft labels.
 Batch = tuple[np.ndarray, np.ndarray]
 
 
@@ -30,7 +30,9 @@ def _shuffled(seed: int, epoch: int, count: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _Pose:
+class _Affine:
+    """One draw of the affine augmentation."""
+
     view: int
     turn_and_zoom: np.ndarray  # (3, 3), on (plane, row, column)
     mirrored: bool
@@ -46,7 +48,7 @@ class Batches:
         settings: Settings,
         strength: float = 1,
     ) -> None:
-        """`priors` has any scout's answer by each scan's key. `strength` scales the augmentation."""
+        """`priors` has any localiser's prior probabilities, by each scan's key. `strength` scales the augmentation."""
         self._cache, self._scans, self._priors, self._settings = cache, scans, priors, settings
         full = settings.augmentation
         weakened = {name: strength * getattr(full, name) for name in SCALED_BY_STRENGTH}
@@ -72,14 +74,14 @@ class Batches:
                 slices = self._slices(rng, size, foreground)
             case "patches":
                 slices = self._patches(rng, seed[0], seed[-1] * size, size)
-        pixels, shares = zip(*slices, strict=True)
-        return np.stack(pixels), np.stack(shares)
+        pixels, soft_labels = zip(*slices, strict=True)
+        return np.stack(pixels), np.stack(soft_labels)
 
     def _crops(self, rng: np.random.Generator, size: int, foreground: float) -> list[Batch]:
         crop, slices = self._settings.crop, []
         # Classes take turns, so that even a small batch shows as many as it can.
         forced, first = int(foreground * size + rng.random()), int(rng.integers(2**30))
-        for slot, pose in enumerate(self._poses(rng, size)):
+        for slot, affine in enumerate(self._affines(rng, size)):
             if self._holders and slot < forced:
                 holders = self._holders[(first + slot) % len(self._holders)]
                 number, value = holders[rng.integers(len(holders))]
@@ -89,7 +91,7 @@ class Batches:
             else:
                 number = int(rng.integers(len(self._scans)))
                 voxel, jitter = rng.integers(self._scans[number].shape), rng.uniform(-0.5, 0.5, 3)
-            slices.append(self._cut(rng, number, pose, voxel, jitter))
+            slices.append(self._cut(rng, number, affine, voxel, jitter))
         return slices
 
     def _slices(self, rng: np.random.Generator, size: int, foreground: float) -> list[Batch]:
@@ -99,23 +101,23 @@ class Batches:
         for left in range(size, 0, -1):
             number = int(rng.integers(len(self._scans)))
             centre = (np.array(self._scans[number].shape) - 1) / 2
-            for pose in self._poses(rng, REDRAWS_PER_SLOT * size):
+            for affine in self._affines(rng, REDRAWS_PER_SLOT * size):
                 offset = rng.uniform(-0.5, 0.5) * (planes.crop - 1) * planes.pixel_mm / planes.step_mm
-                pixels, shares = self._cut(rng, number, pose, centre, np.array([offset, 0, 0]))
-                shown = shares[..., 1:].sum(axis=(0, 1)) > 0
+                pixels, soft_labels = self._cut(rng, number, affine, centre, np.array([offset, 0, 0]))
+                shown = soft_labels[..., 1:].sum(axis=(0, 1)) > 0
                 lacks_classes = size > classes and np.sum(~(seen | shown)) >= left
                 if np.ptp(pixels, axis=(0, 1)).any() and (shown.any() or wanted < left) and not lacks_classes:
                     break
             seen |= shown
             wanted -= int(shown.any())
-            slices.append((pixels, shares))
+            slices.append((pixels, soft_labels))
         return slices
 
     def _patches(self, rng: np.random.Generator, stream: int, first: int, size: int) -> list[Batch]:
         """The retina paper's rule: fixed patches, equally many from each picture, in a new order each epoch."""
         settings, training, slices = self._settings, self._settings.training, []
         count = training.validation_slices if stream == VALIDATION_STREAM else training.epoch_slices
-        for drawn, pose in enumerate(self._poses(rng, size), first):
+        for drawn, affine in enumerate(self._affines(rng, size), first):
             patch = int(_shuffled(settings.seed, drawn // count, count)[drawn % count])
             number = patch % len(self._scans)
             grid = self._scans[number].grid
@@ -125,13 +127,13 @@ class Batches:
             top, lowest = training.patch_rows or (0, bottom)
             stops = np.maximum([min(lowest, bottom) + 2 - settings.crop, right + 2 - settings.crop], [top + 1, 1])
             start = np.random.default_rng([settings.seed, stream, patch, 0]).integers([top, 0], stops)
-            slices.append(self._cut(rng, number, pose, corner, -np.append(0, start + (settings.crop - 1) / 2)))
+            slices.append(self._cut(rng, number, affine, corner, -np.append(0, start + (settings.crop - 1) / 2)))
         return slices
 
     def _scan(self, number: int) -> CachedCase:
         return self._cache.scan(self._scans[number])
 
-    def _poses(self, rng: np.random.Generator, count: int) -> list[_Pose]:
+    def _affines(self, rng: np.random.Generator, count: int) -> list[_Affine]:
         planes, augmentation = self._settings.planes, self._augmentation
         views = rng.integers(len(planes.views), size=count)
         degrees = rng.normal(0, 1, (count, 3)) * [augmentation.spin_degrees, *[augmentation.tilt_degrees] * 2]
@@ -146,30 +148,34 @@ class Batches:
         if augmentation.quarter_turns:
             matrices = matrices @ _SQUARE[rng.integers(len(_SQUARE), size=count)]
         mirrored: np.ndarray = (rng.random(count) < 0.5 * augmentation.mirror) & ~plain
-        return [_Pose(*pose) for pose in zip(views.tolist(), matrices, mirrored.tolist(), plain.tolist(), strict=True)]
+        return [
+            _Affine(*affine) for affine in zip(views.tolist(), matrices, mirrored.tolist(), plain.tolist(), strict=True)
+        ]
 
-    def _posed_steps(self, number: int, scan: CachedCase, pose: _Pose) -> np.ndarray:
-        if (number, pose.view) not in self._steps:
-            self._steps[number, pose.view] = view_steps(scan.image.grid, self._settings.planes, pose.view)
-        steps = self._steps[number, pose.view]
+    def _augmented_steps(self, number: int, scan: CachedCase, affine: _Affine) -> np.ndarray:
+        if (number, affine.view) not in self._steps:
+            self._steps[number, affine.view] = view_steps(scan.image.grid, self._settings.planes, affine.view)
+        steps = self._steps[number, affine.view]
         lengths = np.sqrt((steps * steps).sum(axis=0))
-        steps = steps / lengths @ pose.turn_and_zoom * lengths
-        if pose.mirrored:
+        steps = steps / lengths @ affine.turn_and_zoom * lengths
+        if affine.mirrored:
             across = scan.image.grid.directions[:, [scan.image.grid.across]]
             steps = steps - 2 * across @ (across.T @ steps)
         return np.asarray(steps)
 
-    def _cut(self, rng: np.random.Generator, number: int, pose: _Pose, voxel: np.ndarray, jitter: np.ndarray) -> Batch:
+    def _cut(
+        self, rng: np.random.Generator, number: int, affine: _Affine, voxel: np.ndarray, jitter: np.ndarray
+    ) -> Batch:
         """Sample the slice that has `voxel` at `jitter` (planes, rows, columns) from its middle."""
         settings, augmentation, scan = self._settings, self._augmentation, self._scan(number)
         planes, crop, data = settings.planes, settings.crop, settings.data
         at = jitter + np.array([0, (crop - 1) / 2, (crop - 1) / 2])
         if planes.pictures:
             at[0] = 0
-        elif planes.stored_slices and pose.view == 0:
+        elif planes.stored_slices and affine.view == 0:
             at[0] = np.trunc(at[0] / 2)
-        at = np.rint(at) if pose.plain else at
-        matrix = plane_to_voxel(scan.image.grid, self._posed_steps(number, scan, pose), voxel, at)
+        at = np.rint(at) if affine.plain else at
+        matrix = plane_to_voxel(scan.image.grid, self._augmented_steps(number, scan, affine), voxel, at)
         displacement, weight = NO_DISPLACEMENT, 1.0
         if rng.random() < augmentation.elastic_probability:
             alpha, sigma = (
@@ -177,11 +183,11 @@ class Batches:
             )
             displacement, weight = draw_displacement((crop, crop), alpha, sigma, rng), augmentation.elastic_weight
         lookup, shape = scan.labels.lookup(data.classes, data.ignore_label), (crop, crop, data.class_count)
-        shares = sample_classes(scan.labels.indices, lookup, matrix, shape, displacement, linear=planes.linear)
+        soft_labels = sample_classes(scan.labels.indices, lookup, matrix, shape, displacement, linear=planes.linear)
         priors = self._cache.scan(self._priors[self._scans[number].key]).image if self._priors else None
         pixels = sample_input(scan.image, priors, planes, matrix, (1, crop, crop), displacement)[0]
         intensities = pixels[: settings.image_channels].reshape(-1, settings.plane_channels, crop, crop)
         gain, offset = rng.standard_normal((2, settings.plane_channels, 1, 1), np.float32) * augmentation.intensity
         intensities *= np.exp(gain)
         intensities += offset
-        return np.moveaxis(pixels, 0, -1), shares * np.float32(weight)
+        return np.moveaxis(pixels, 0, -1), soft_labels * np.float32(weight)

@@ -3,11 +3,12 @@
 import json
 import zipfile
 from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
@@ -16,9 +17,14 @@ from mpunet_variants.inference.model_file import Origin, Validation
 from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.files import atomic
+from mpunet_variants.training.fusion_samples import FusionSamples
 
 CHECKPOINT_FORMAT = 2
-Arrays = dict[str, list[np.ndarray]]
+Weights = list[np.ndarray]
+Stage = Annotated[
+    Literal["localiser", "margins", "main", "validation", "last"],
+    BeforeValidator(lambda name: "localiser" if name == "scout" else name),  # as format 1 called it
+]
 
 
 class Progress(BaseModel):
@@ -39,6 +45,8 @@ class Progress(BaseModel):
 
 
 class State(BaseModel):
+    """All of a checkpoint that is not an array."""
+
     format: int = CHECKPOINT_FORMAT
     settings: Settings
     data_digest: str
@@ -48,8 +56,8 @@ class State(BaseModel):
     mixed_precision: bool
     origin: Origin | None
     seconds: float = 0
-    stage: Literal["scout", "margins", "main", "validation", "last"] = "scout"
-    scout: Progress | None = None
+    stage: Stage = "localiser"
+    localiser: Progress | None = Field(None, validation_alias=AliasChoices("localiser", "scout"))
     margins: Margins | None = None
     main: Progress | None = None
     validation_seconds: float = 0
@@ -58,22 +66,63 @@ class State(BaseModel):
     postprocessing: Postprocessing | None = None  # as learnt; after validation, the rules that lost nothing
 
 
-def save_checkpoint(path: Path, state: State, arrays: Arrays) -> None:
-    named = {f"{group}.{index}": array for group, items in arrays.items() for index, array in enumerate(items)}
-    with atomic(path) as file:
-        np.savez(file, allow_pickle=False, state=np.frombuffer(state.model_dump_json().encode(), np.uint8), **named)
+class Exported(NamedTuple):
+    """A trained network, as the model file holds it."""
+
+    graph: bytes
+    weights: bytes
 
 
-def load_checkpoint(path: Path) -> tuple[State, Arrays]:
-    arrays: Arrays = defaultdict(list)
-    try:
-        with np.load(path, allow_pickle=False) as stored:
-            values = json.loads(stored["state"].tobytes())
-            version = values["format"]
-            if version <= CHECKPOINT_FORMAT:
-                for name in (name for name in stored.files if name != "state"):
-                    arrays[name.rpartition(".")[0]].append(stored[name])
-                return State.model_validate(values | {"format": CHECKPOINT_FORMAT}), dict(arrays)
-    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
-        raise MpvError(f"{path} is damaged. Start again with `mpv train --restart`.") from error
-    raise MpvError(f"{path} has the newer format {version}. Upgrade mpunet-variants, or train with --restart.")
+@dataclass
+class Checkpoint:
+    state: State
+    start_weights: Weights = field(default_factory=list)  # of a model to fine-tune, until they are taken over
+    start_localiser_weights: Weights = field(default_factory=list)
+    variables: Weights = field(default_factory=list)  # of the network in training, and of its optimiser
+    kept_weights: Weights = field(default_factory=list)  # its best, or their running mean
+    localiser: Exported | None = None
+    samples: list[FusionSamples] = field(default_factory=list)  # of each validation scan so far
+    island_gains: list[np.ndarray] = field(default_factory=list)  # likewise
+
+    def save(self, path: Path) -> None:
+        groups = {name: getattr(self, attribute) for attribute, name in _PLAIN_GROUPS.items()}
+        groups["scout"] = [np.frombuffer(part, np.uint8) for part in self.localiser or ()]
+        groups["votes"] = [array for samples in self.samples for array in samples]
+        arrays = {f"{name}.{index}": array for name, group in groups.items() for index, array in enumerate(group)}
+        state = np.frombuffer(self.state.model_dump_json().encode(), np.uint8)
+        with atomic(path) as file:
+            np.savez(file, allow_pickle=False, state=state, **arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        groups: dict[str, Weights] = defaultdict(list)
+        try:
+            with np.load(path, allow_pickle=False) as stored:
+                values = json.loads(stored["state"].tobytes())
+                if (version := values["format"]) <= CHECKPOINT_FORMAT:
+                    for name in stored.files:
+                        groups[name.rpartition(".")[0]].append(stored[name])
+                    return cls._of(State.model_validate(values | {"format": CHECKPOINT_FORMAT}), groups)
+        except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
+            raise MpvError(f"{path} is damaged. Start again with `mpv train --restart`.") from error
+        raise MpvError(f"{path} has the newer format {version}. Upgrade mpunet-variants, or train with --restart.")
+
+    @classmethod
+    def _of(cls, state: State, groups: dict[str, Weights]) -> "Checkpoint":
+        votes, parts = groups["votes"], len(FusionSamples._fields)
+        return cls(
+            state,
+            localiser=Exported(*(part.tobytes() for part in groups["scout"])) if groups["scout"] else None,
+            samples=[FusionSamples(*votes[start : start + parts]) for start in range(0, len(votes), parts)],
+            **{attribute: groups[name] for attribute, name in _PLAIN_GROUPS.items()},
+        )
+
+
+# What the file calls each list of arrays.
+_PLAIN_GROUPS = {
+    "start_weights": "weights.npz",
+    "start_localiser_weights": "scout_weights.npz",
+    "variables": "trainer",
+    "kept_weights": "kept",
+    "island_gains": "island_gains",
+}

@@ -9,19 +9,18 @@ from pathlib import Path
 from types import FrameType
 
 from mpunet_variants.support.console import say
-from mpunet_variants.training.checkpoint import Arrays, State, save_checkpoint
+from mpunet_variants.training.checkpoint import Checkpoint, Weights
 
 SAVE_SECONDS = 8
 SAVING_SHARE = 0.05  # a large network is saved less often, so that saving takes at most this share of the time
 
 
 class Checkpointer:
-    def __init__(self, path: Path, state: State, arrays: Arrays, started: float) -> None:
+    def __init__(self, path: Path, checkpoint: Checkpoint, started: float) -> None:
         """`started` is the `time.monotonic` from which this process's time counts."""
-        self.state, self.arrays = state, arrays
-        self.before_saving: Callable[[], None] = lambda: None
+        self.checkpoint = checkpoint
         self._path = path
-        self._origin = started - state.seconds
+        self._origin = started - checkpoint.state.seconds
         self._next_save = time.monotonic() + SAVE_SECONDS
         self._signal: int | None = None
 
@@ -32,19 +31,21 @@ class Checkpointer:
 
     @property
     def deadline(self) -> float | None:
-        return self._origin + 60 * self.state.minutes if self.state.minutes else None
+        minutes = self.checkpoint.state.minutes
+        return self._origin + 60 * minutes if minutes else None
 
-    def save(self) -> None:
+    def save(self, variables: Callable[[], Weights] | None = None) -> None:
         began = time.monotonic()
-        self.before_saving()
-        self.state.seconds = self.seconds
-        save_checkpoint(self._path, self.state, self.arrays)
+        if variables:
+            self.checkpoint.variables = variables()
+        self.checkpoint.state.seconds = self.seconds
+        self.checkpoint.save(self._path)
         self._next_save = time.monotonic() + max(SAVE_SECONDS, (time.monotonic() - began) / SAVING_SHARE)
 
-    def tick(self) -> None:
-        """Call wherever the state is consistent."""
+    def tick(self, variables: Callable[[], Weights] | None = None) -> None:
+        """Call wherever the checkpoint is consistent. `variables` gives those of a network that is in training."""
         if self._signal or time.monotonic() >= self._next_save:
-            self.save()
+            self.save(variables)
         if self._signal:
             say("Stopped, and saved. Run the same command, without --restart, to continue.")
             raise KeyboardInterrupt if self._signal == signal.SIGINT else SystemExit(128 + self._signal)

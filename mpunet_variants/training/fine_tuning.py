@@ -40,7 +40,7 @@ def _input_shares(old: Settings, new: Settings, classes: dict[int, int]) -> np.n
     shares = np.zeros((old.input_channels, new.input_channels), np.float32)
     shares[: old.image_channels, : new.image_channels] = np.kron(planes, channels)
     for index, old_index in classes.items() if old.search.block_mm and new.search.block_mm else ():
-        if index:  # the coarse pass's priors
+        if index:  # the localiser's priors
             shares[old.image_channels + old_index - 1, new.image_channels + index - 1] = 1
     return shares
 

@@ -16,14 +16,14 @@ PULL = 1e-4  # towards the start, which holds classes that validation hardly sho
 EVEN_PULL = 1e-2
 
 
-def fit_fusion(votes: FusionSamples, views: int) -> Fusion:
+def fit_fusion(samples: FusionSamples, views: int) -> Fusion:
     """Minimise the weighted cross-entropy of softmax(z) over the first `views`."""
-    p = np.ascontiguousarray(votes.probabilities[:, :views].transpose(2, 1, 0), np.float32)  # (classes, views, rows)
+    p = np.ascontiguousarray(samples.probabilities[:, :views].transpose(2, 1, 0), np.float32)  # (classes, views, rows)
     classes, _, rows = p.shape
     # Per foreground voxel, so that the pull means the same however much background there is.
-    weights = (votes.weights / max(votes.weights[votes.truth > 0].sum(), 1)).astype(np.float32)
+    weights = (samples.weights / max(samples.weights[samples.reference > 0].sum(), 1)).astype(np.float32)
     start = np.append(np.full(classes * views, START_SHARPNESS / views), np.zeros(classes))
-    true = votes.truth, np.arange(rows)
+    true = samples.reference, np.arange(rows)
 
     def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
         z = np.einsum("cvn,cv->cn", p, x[:-classes].reshape(classes, views).astype(np.float32)) + x[-classes:, None]
@@ -64,7 +64,7 @@ def choose_fusions(
         return mean_dice(per_class(fusion))
 
     # A fit would learn never to predict a class that validation lacks.
-    shows_every_class = len(np.unique(sample.truth)) == classes
+    shows_every_class = len(np.unique(sample.reference)) == classes
     fusions: list[Fusion] = []
     for count in range(1, views + 1):
         average = Fusion.average(count, classes)

@@ -1,13 +1,14 @@
 """What each view says of a validation scan, in a table small enough to fit the fusion on."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from mpunet_variants.inference.fusion import Fusion
-from mpunet_variants.inference.runtime import Runtime
+from mpunet_variants.inference.predictors import Predictor
 from mpunet_variants.planes.region import Region
-from mpunet_variants.volumes.volume import IGNORED, Image
+from mpunet_variants.volumes.volume import IGNORED
 
 SETTLED = 0.98  # where every view is this sure of one class, no sensible fusion says otherwise
 
@@ -16,7 +17,7 @@ class FusionSamples(NamedTuple):
     """Each row stands for `weights` voxels, so sums over rows are sums over whole scans."""
 
     probabilities: np.ndarray  # (rows, views, classes), float16
-    truth: np.ndarray
+    reference: np.ndarray
     weights: np.ndarray
 
     @classmethod
@@ -25,19 +26,19 @@ class FusionSamples(NamedTuple):
 
     def thinned(self, most_rows: int) -> "FusionSamples":
         """A sample that favours rare classes and heavy rows, weighted back to the true frequencies."""
-        if len(self.truth) <= most_rows:
+        if len(self.reference) <= most_rows:
             return self
-        rows, rng = np.bincount(self.truth), np.random.default_rng(0)
-        total = np.bincount(self.truth, self.weights * (self.weights < most_rows))
+        rows, rng = np.bincount(self.reference), np.random.default_rng(0)
+        total = np.bincount(self.reference, self.weights * (self.weights < most_rows))
         share = most_rows / np.count_nonzero(rows)
-        chance = np.minimum(1, self.weights * (share / np.maximum(total, 1))[self.truth])
+        chance = np.minimum(1, self.weights * (share / np.maximum(total, 1))[self.reference])
         kept = rng.random(len(chance)) < chance
-        return FusionSamples(self.probabilities[kept], self.truth[kept], self.weights[kept] / chance[kept])
+        return FusionSamples(self.probabilities[kept], self.reference[kept], self.weights[kept] / chance[kept])
 
     def dice(self, fusion: Fusion) -> np.ndarray:
         scores = fusion.scores(self.probabilities[:, view].astype(np.float32) for view in fusion.used_views)
         classes = scores.shape[1]
-        pairs = self.truth.astype(int) * classes + scores.argmax(axis=1)
+        pairs = self.reference.astype(int) * classes + scores.argmax(axis=1)
         return dice_of(np.bincount(pairs, self.weights, classes**2).reshape(classes, classes))
 
 
@@ -47,43 +48,58 @@ def dice_of(confusion: np.ndarray) -> np.ndarray:
         return np.asarray(2 * np.diag(confusion) / (confusion.sum(axis=0) + confusion.sum(axis=1)))[1:]
 
 
-def collect_samples(
-    runtime: Runtime, image: Image, priors: Image | None, truth: np.ndarray, region: Region, most_bytes: int
-) -> tuple[FusionSamples, np.ndarray]:
-    """Predict every view of a region; return the votes, and the class indices that the views' mean gives the scan.
+class SampleCollector:
+    """Labels a scan by the mean of its views, and keeps what each view said. Elsewhere, all say background."""
 
-    `truth` holds class indices. Outside the region, all views say background.
-    """
-    views, classes = len(runtime.settings.planes.views), runtime.classes
-    most_rows = max(1000, most_bytes // (2 * views * classes + 9))
-    canvas = region.canvas(np.uint8) + np.uint8(IGNORED)
-    region.cropped(canvas)[:] = truth
-    votes, prediction = [], region.canvas(np.uint8)
-    for piece in region.pieces(2 * runtime.most_rows // views):
-        wanted = piece.take(canvas)
-        piece.put(canvas, np.full_like(wanted, IGNORED))
-        seen = np.empty((views, piece.rows, classes), np.float16)
-        first, settled = np.zeros(piece.rows, int), wanted != IGNORED
-        for view in range(views):
-            seen[view] = probabilities = runtime.view_probabilities(image, priors, piece, view)
-            first = first if view else probabilities.argmax(axis=1)
-            settled &= np.take_along_axis(probabilities, first[:, None], axis=1)[:, 0] > SETTLED
-        mean = first.copy()
-        mean[~settled] = seen[:, ~settled].sum(axis=0, dtype=np.float32).argmax(axis=1)
-        piece.put(prediction, mean)
-        contested = ~settled & (wanted != IGNORED)
-        votes.append(FusionSamples(seen[:, contested].swapaxes(0, 1), wanted[contested], np.ones(contested.sum())))
-        votes.append(_unanimous(wanted[settled], first[settled], views, classes))
-        votes = [FusionSamples.joined(votes).thinned(most_rows)]
-    missed = canvas[(canvas != IGNORED) & (canvas != 0)]
-    background = _unanimous(np.zeros(1, np.uint8), np.zeros(1, int), views, classes)
-    background.weights[:] = canvas.size - np.count_nonzero(canvas)
-    votes += [background, _unanimous(missed, np.zeros(len(missed), int), views, classes)]
-    return FusionSamples.joined(votes), np.ascontiguousarray(region.cropped(prediction))
+    def __init__(
+        self,
+        predictor: Predictor,
+        view_probabilities: Callable[[Region, int], np.ndarray],
+        reference: np.ndarray,
+        most_bytes: int,
+        layout: Region,
+    ) -> None:
+        """`reference` holds class indices."""
+        self._views, self._classes = len(predictor.settings.planes.views), predictor.classes
+        self._piece_rows = 2 * predictor.most_rows // self._views
+        self._most_rows = max(1000, most_bytes // (2 * self._views * self._classes + 9))
+        self._view_probabilities, self._layout = view_probabilities, layout
+        self._unseen = layout.canvas(np.uint8) + np.uint8(IGNORED)  # the reference, where no view has looked yet
+        layout.cropped(self._unseen)[:] = reference
+        self._parts: list[FusionSamples] = []
+        self.canvas = layout.canvas(np.uint8)
+
+    def label(self, region: Region) -> None:
+        views, classes = self._views, self._classes
+        for piece in region.pieces(self._piece_rows):
+            reference = piece.take(self._unseen)
+            piece.put(self._unseen, np.full_like(reference, IGNORED))
+            seen = np.empty((views, piece.rows, classes), np.float16)
+            said, settled = np.zeros(piece.rows, int), reference != IGNORED
+            for view in range(views):
+                seen[view] = probabilities = self._view_probabilities(piece, view)
+                said = said if view else probabilities.argmax(axis=1)
+                settled &= np.take_along_axis(probabilities, said[:, None], axis=1)[:, 0] > SETTLED
+            said[~settled] = seen[:, ~settled].sum(axis=0, dtype=np.float32).argmax(axis=1)
+            piece.put(self.canvas, said)
+            contested = ~settled & (reference != IGNORED)
+            rows = FusionSamples(seen[:, contested].swapaxes(0, 1), reference[contested], np.ones(contested.sum()))
+            parts = [*self._parts, rows, _unanimous(reference[settled], said[settled], views, classes)]
+            self._parts = [FusionSamples.joined(parts).thinned(self._most_rows)]
+
+    def prediction(self) -> np.ndarray:
+        return np.ascontiguousarray(self._layout.cropped(self.canvas))
+
+    def samples(self) -> FusionSamples:
+        missed = self._unseen[(self._unseen != IGNORED) & (self._unseen != 0)]
+        background = _unanimous(np.zeros(1, np.uint8), np.zeros(1, int), self._views, self._classes)
+        background.weights[:] = self._unseen.size - np.count_nonzero(self._unseen)
+        overlooked = _unanimous(missed, np.zeros(len(missed), int), self._views, self._classes)
+        return FusionSamples.joined([*self._parts, background, overlooked])
 
 
-def _unanimous(truth: np.ndarray, said: np.ndarray, views: int, classes: int) -> FusionSamples:
-    counts = np.bincount(truth.astype(int) * classes + said)
-    truths, answers = np.divmod(np.flatnonzero(counts), classes)
+def _unanimous(reference: np.ndarray, said: np.ndarray, views: int, classes: int) -> FusionSamples:
+    counts = np.bincount(reference.astype(int) * classes + said)
+    references, answers = np.divmod(np.flatnonzero(counts), classes)
     probabilities = np.repeat(np.eye(classes, dtype=np.float16)[answers, None], views, axis=1)
-    return FusionSamples(probabilities, truths.astype(np.uint8), counts[counts > 0].astype(float))
+    return FusionSamples(probabilities, references.astype(np.uint8), counts[counts > 0].astype(float))

@@ -1,19 +1,24 @@
 """Learn from the training labels which components are plausible, and check that on validation scans."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import stdtrit
 
+from mpunet_variants.cohort.cache import CaseProperties
 from mpunet_variants.inference.components import Components
 from mpunet_variants.inference.postprocessing import SPECK_VOXELS, IslandRule, Postprocessing
+from mpunet_variants.training.data import TrainingData
 from mpunet_variants.training.fusion_samples import dice_of
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import IGNORED
 
 PART_SHARE = 0.1  # of a class's largest component in a scan; a smaller one is a fragment
 SLIP_SHARE = 0.001  # and one below this is a slip of the brush
+MOST_SCANS, MOST_VOXELS = 200, 1e9  # rules are learnt from no more than this, which takes a few seconds
+SCANS_OF_CLASS = 20  # unless a rare class needs further scans
 ODD_SCANS = 0.05  # this share of the scans may be mislabelled, and sets no limit
 SIZE_MARGIN, GAP_MARGIN = 4, 1.5  # factors beyond what the training labels show
 CONFIDENCE = 0.975  # of the log-normal bound on a part's volume, which is the lower one with few or varied scans
@@ -39,6 +44,21 @@ class Shape:
     thickness_mm: float
     contact: float  # the share of its surface that faces other classes
     inside: float  # and that which faces a single one
+
+
+def learn_island_rules(data: TrainingData) -> Postprocessing | None:
+    if data.settings.planes.pictures:  # a structure that leaves the plane and returns has any number of components
+        return None
+    classes, chosen, voxels = data.settings.data.classes, list[CaseProperties](), 0
+    shown: Counter[int] = Counter()
+    for index in np.random.default_rng(data.settings.seed).permutation(len(data.training)):
+        case = data.training[index]
+        rare = any(shown[value] < SCANS_OF_CLASS for value in case.values if value in classes)
+        if rare or (len(chosen) < MOST_SCANS and voxels < MOST_VOXELS):
+            chosen.append(case)
+            shown.update(case.values)
+            voxels += case.grid.size
+    return learn_rules(((data.reference(case), case.grid) for case in chosen), len(classes))
 
 
 def learn_rules(scans: Iterable[tuple[np.ndarray, Grid]], classes: int) -> Postprocessing:

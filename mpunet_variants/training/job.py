@@ -1,5 +1,8 @@
 """One model's training, from its checkpoint or from nothing, for a project or a fold."""
 
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 from mpunet_variants.cohort.cache import Cache, CaseProperties
@@ -10,8 +13,10 @@ from mpunet_variants.errors import MpvError
 from mpunet_variants.formats.reading import errors_about
 from mpunet_variants.inference.localiser import Localiser
 from mpunet_variants.inference.model_file import (
-    CHECKPOINT,
-    MODEL_NAME,
+    LOCALISER,
+    LOCALISER_WEIGHTS,
+    NETWORK,
+    WEIGHTS,
     Manifest,
     ModelFile,
     Origin,
@@ -21,8 +26,7 @@ from mpunet_variants.inference.model_file import (
 from mpunet_variants.planes.views import check_extent
 from mpunet_variants.planning.descriptions import describe_budget, describe_plan
 from mpunet_variants.planning.plan import localiser_settings
-from mpunet_variants.planning.project import CASES, CONFIG
-from mpunet_variants.reports.history import history_plot
+from mpunet_variants.planning.project import CASES, CHECKPOINT, CONFIG, MODEL_NAME
 from mpunet_variants.settings.config_file import changed, differences
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.console import listed, say, warn
@@ -30,10 +34,12 @@ from mpunet_variants.support.files import digest_text
 from mpunet_variants.support.machine import cores, nvidia_gpus
 from mpunet_variants.support.provenance import OutputFolder
 from mpunet_variants.support.tables import table_bytes
-from mpunet_variants.training.checkpoint import Arrays, State, load_checkpoint
+from mpunet_variants.training.checkpoint import Checkpoint, State
 from mpunet_variants.training.checkpointer import Checkpointer
+from mpunet_variants.training.data import TrainingData
+from mpunet_variants.training.history import HISTORY, HISTORY_PLOT
+from mpunet_variants.training.starting_model import StartingModel
 
-HISTORY, HISTORY_PLOT = "history.csv", "history.png"
 FINE_TUNING_RATE = 0.3  # of the planned one: a few scans at the full rate undo what many taught
 
 
@@ -41,7 +47,7 @@ def discard_checkpoint(folder: Path) -> None:
     """It is saved too often to be stamped; one that opens is mpv's own."""
     if (folder / CHECKPOINT).exists():
         try:
-            load_checkpoint(folder / CHECKPOINT)
+            Checkpoint.load(folder / CHECKPOINT)
         except MpvError:
             OutputFolder(folder).set_aside(CHECKPOINT)
         else:
@@ -57,147 +63,153 @@ def discard_training(folder: Path) -> None:
         OutputFolder(folder).set_aside(MODEL_NAME)
 
 
-class Job:
-    """The training of one model into one folder, from cases that have been checked and stored."""
+def check_budget(minutes: float | None, steps: int | None) -> None:
+    if minutes is not None and steps is not None:
+        raise MpvError("Give --minutes or --steps, not both.")
+    if any(value is not None and not 0 < value < math.inf for value in (minutes, steps)):
+        raise MpvError("--minutes and --steps must be above 0.")
 
-    def __init__(
-        self,
-        folder: Path,
-        settings: Settings,
-        cases: list[Case],
-        case_properties: dict[str, CaseProperties],
-        cache: Cache,
-        start: tuple[Origin, Arrays] | None = None,
-    ) -> None:
-        self.folder, self.settings, self.cache = folder, settings, cache
-        self._origin: Origin | None = start[0] if start else None
-        self._start_weights = start[1] if start else {}
-        self.cases = sorted(cases, key=lambda case: case.name)  # sorting the table must not change the run
-        self._case_properties = [case_properties[case.name] for case in self.cases]
-        self.scans = {
-            role: [case_properties[c.name] for c in self.cases if c.role == role] for role in (TRAIN, VALIDATION)
-        }
-        self.data_digest = digest_text([[scan.key for scan in scans] for scans in self.scans.values()])
+
+@dataclass
+class Job:
+    """The training of one model into one folder, from cases that have been checked and cached."""
+
+    folder: Path
+    settings: Settings
+    cases: list[Case]
+    case_properties: dict[str, CaseProperties]
+    cache: Cache
+    start: StartingModel | None = None
+    # A fold's settings are planned anew each time. Against an earlier release's, only these keys must still agree.
+    chosen_keys: Collection[str] | None = None
+
+    def __post_init__(self) -> None:
+        self.cases = sorted(self.cases, key=lambda case: case.name)  # sorting the table must not change the run
+        self._training, self._validation = (
+            [self.case_properties[case.name] for case in self.cases if case.role == role]
+            for role in (TRAIN, VALIDATION)
+        )
+        self._data_digest = digest_text([[case.key for case in cases] for cases in (self._training, self._validation)])
 
     def is_finished(self) -> bool:
+        """Raises if the finished model belongs to other settings or data. Renamed classes reach it here."""
         if (self.folder / CHECKPOINT).exists() or not (self.folder / MODEL_NAME).exists():
             return False
-        manifest = ModelFile.open(self.folder).manifest
-        self._check_unchanged(manifest.settings, manifest.effort, MODEL_NAME)
-        return True
-
-    def rename_classes(self) -> None:
-        """Give the finished model the names that its classes have in the settings now."""
         model, classes = ModelFile.open(self.folder), self.settings.data.classes
+        self._check_unchanged(model.manifest.settings, model.manifest.run, MODEL_NAME)
         if model.manifest.settings.data.classes != classes:
             OutputFolder(self.folder).write(MODEL_NAME, model.renamed(classes))
             say(f"The classes of {model.path} are now called {listed(classes.values())}.")
+        return True
+
+    def run(self, minutes: float | None, steps: int | None, started: float) -> Manifest:
+        """`started` is the `time.monotonic` from which `minutes` count."""
+        resumed = self._resumed() if (self.folder / CHECKPOINT).exists() else None
+        self._check_cases()
+        from mpunet_variants.networks.backend import ON_GPU, keras  # Deferred: mistakes show before this slow import.
+        from mpunet_variants.training.pipeline import run_pipeline
+
+        checkpoint = resumed or self._new_checkpoint(on_gpu=ON_GPU)
+        state = checkpoint.state
+        if minutes or steps:
+            state.minutes, state.steps = minutes, steps
+        device = f"{'GPU' if ON_GPU else f'CPU, cores: {cores()}'} ({keras.backend.backend()})"
+        say(f"Device: {device}. {describe_plan(state.settings)}; {describe_budget(state.minutes, state.steps)}.")
+        if nvidia_gpus() and not ON_GPU:
+            warn("This machine has a GPU, but training is not using it. Install the `gpu` extra.")
+        if resumed:
+            say(f"Resuming from step {state.main.step if state.main else 0}, after {state.seconds:.0f} s.")
+        files, checkpointer = OutputFolder(self.folder), Checkpointer(self.folder / CHECKPOINT, checkpoint, started)
+        with checkpointer.signals_deferred():
+            checkpointer.save()  # from here on, `mpv train` continues this run rather than finding an older model
+            data = TrainingData(state.settings, self.cache, self._training, self._validation)
+            trained = run_pipeline(
+                data, checkpointer, lambda p: files.write(HISTORY, table_bytes(p.history), durable=False)
+            )
+            manifest = self._manifest(state, checkpointer.seconds, trained.parameters, device)
+            members = dict(zip((NETWORK, WEIGHTS), trained.network, strict=True))
+            members |= dict(zip((LOCALISER, LOCALISER_WEIGHTS), checkpoint.localiser or (), strict=False))
+            files.write(MODEL_NAME, model_bytes(manifest, members))
+            (self.folder / CHECKPOINT).unlink()
+        if state.minutes and (taken := checkpointer.seconds / 60) > state.minutes + 1 / 60:
+            warn(f"Start-up and validation did not fit in {state.minutes:g} minutes; it took {taken:.2g}.")
+        return manifest
+
+    def _new_checkpoint(self, *, on_gpu: bool) -> Checkpoint:
+        origin, weights, localiser_weights = self.start or (None, [], [])
+        scale = self.settings.training.gpu_scale if on_gpu else 1
+        state = State(
+            settings=_in_effect(self.settings, scale, origin),
+            origin=origin,
+            data_digest=self._data_digest,
+            minutes=self.settings.training.minutes,
+            steps=None,
+            scale=scale,
+            mixed_precision=on_gpu,
+        )
+        return Checkpoint(state, list(weights), list(localiser_weights))
+
+    def _resumed(self) -> Checkpoint:
+        """With the class names and the budget that the settings have now."""
+        checkpoint = Checkpoint.load(self.folder / CHECKPOINT)
+        state, minutes = checkpoint.state, self.settings.training.minutes
+        self._check_unchanged(state.settings, state, CHECKPOINT)
+        if minutes != state.settings.training.minutes:
+            state.minutes, state.steps = minutes, None
+        state.settings = changed(state.settings, classes=self.settings.data.classes, minutes=minutes)
+        return checkpoint
 
     def _check_unchanged(self, used: Settings, run: State | TrainingRun, name: str) -> None:
-        if self._origin and self._origin != run.origin:
+        if self.start and self.start.origin.digest != (run.origin.digest if run.origin else None):
             raise MpvError(f"{self.folder / name} did not start from that model. To replace it, add --restart.")
-        # Class names and the planned budget may change without making it another run.
-        keys = set(differences(_in_effect(self.settings, run.scale, run.origin), used)) - {
-            "training.minutes",
-            "preset",
-            "format",
-        }
-        keys -= {"data.classes"} if self.settings.data.classes.keys() == used.data.classes.keys() else set()
-        if keys or run.data_digest != self.data_digest:
+        keys = set(differences(_in_effect(self.settings, run.scale, run.origin), used))
+        keys -= {"training.minutes", "preset", "format"}
+        if self.settings.data.classes.keys() == used.data.classes.keys():  # only their names differ
+            keys.discard("data.classes")
+        if self.chosen_keys is not None and used.format < self.settings.format:
+            keys = {key for key in keys if key in self.chosen_keys or key.startswith(("data.", "seed"))}
+        if keys or run.data_digest != self._data_digest:
             what = f"settings in {CONFIG} ({listed(sorted(keys))})"
-            what = what if run.data_digest == self.data_digest else f"scans, labels or roles in {CASES}"
+            what = what if run.data_digest == self._data_digest else f"scans, labels or roles in {CASES}"
             raise MpvError(
                 f"The {what} have changed since {self.folder / name} was made. "
                 "Undo the change, or train again from nothing with --restart."
             )
 
-    def run(self, minutes: float | None, steps: int | None, started: float) -> Manifest:
-        resumed = load_checkpoint(self.folder / CHECKPOINT) if (self.folder / CHECKPOINT).exists() else None
-        if resumed:
-            self._check_unchanged(resumed[0].settings, resumed[0], CHECKPOINT)
-        for case, scan in zip(self.cases, self._case_properties, strict=True):
+    def _check_cases(self) -> None:
+        data, values = self.settings.data, set[int]()
+        for case in self.cases:
+            values.update(self.case_properties[case.name].values)
             with errors_about(case.image[0]):
-                check_extent(scan.grid, self.settings.planes)
-        self._warn_of_unlisted_labels()
-        from mpunet_variants.networks.backend import ON_GPU, keras  # Deferred: mistakes show before this slow import.
-        from mpunet_variants.training.pipeline import Stages
+                check_extent(self.case_properties[case.name].grid, self.settings.planes)
+        if unlisted := sorted(values - {*data.classes, data.ignore_label}):
+            warn(f"The labels {listed(unlisted)} are not among the classes in {CONFIG}, so they are background.")
 
-        state, arrays = resumed or self._new_state(on_gpu=ON_GPU)
-        if minutes or steps:
-            state.minutes, state.steps = minutes, steps
-        elif self.settings.training.minutes != state.settings.training.minutes:  # edited since the checkpoint
-            state.minutes, state.steps = self.settings.training.minutes, None
-        state.settings = settings = _in_effect(self.settings, state.scale, state.origin)
-        device = f"{'GPU' if ON_GPU else f'CPU, cores: {cores()}'} ({keras.backend.backend()})"
-        say(f"Device: {device}. {describe_plan(settings)}; {describe_budget(state.minutes, state.steps)}.")
-        if nvidia_gpus() and not ON_GPU:
-            warn("This machine has a GPU, but training is not using it. Install the `gpu` extra.")
-        if resumed:
-            say(f"Resuming from step {state.main.step if state.main else 0}, after {state.seconds:.0f} s.")
-        files = OutputFolder(self.folder)
-        checkpointer = Checkpointer(self.folder / CHECKPOINT, state, arrays, started)
-        with checkpointer.signals_deferred():
-            checkpointer.save()  # from here on, `mpv train` continues this run rather than finding an older model
-            parameters, networks = Stages(
-                settings,
-                self.cache,
-                self.scans[TRAIN],
-                self.scans[VALIDATION],
-                checkpointer,
-                lambda progress: files.write(HISTORY, table_bytes(progress.history), durable=False),
-            ).run()
-            assert state.main and state.validation
-            files.write(HISTORY_PLOT, history_plot(state.main.history))
-            manifest = Manifest(
-                settings=settings,
-                fusions=state.fusions,
-                scout=Localiser(settings=localiser_settings(settings), margins=state.margins) if state.scout else None,
-                seen=fingerprint_of(
-                    self._case_properties,
-                    list(settings.data.classes),
-                    channel_files=all(map(has_channel_files, self.cases)),
-                ),
-                validation=state.validation,
-                postprocessing=state.postprocessing,
-                effort=TrainingRun(
-                    budget=(state.minutes, state.steps),
-                    steps=state.main.step,
-                    seconds=checkpointer.seconds,
-                    waiting_seconds=state.main.waiting_seconds,
-                    parameters=parameters,
-                    device=device,
-                    scale=state.scale,
-                    origin=state.origin,
-                    data_digest=self.data_digest,
-                ),
-            )
-            files.write(MODEL_NAME, model_bytes(manifest, networks))
-            (self.folder / CHECKPOINT).unlink()
-        if state.minutes and checkpointer.seconds > 60 * state.minutes + 1:
-            warn(
-                f"Start-up and validation did not fit in {state.minutes:g} minutes; it took {checkpointer.seconds / 60:.2g}."
-            )
-        return manifest
-
-    def _new_state(self, *, on_gpu: bool) -> tuple[State, Arrays]:
-        scale = self.settings.training.gpu_scale if on_gpu else 1
-        return State(
-            settings=_in_effect(self.settings, scale, self._origin),
-            origin=self._origin,
-            data_digest=self.data_digest,
-            minutes=self.settings.training.minutes,
-            steps=None,
-            scale=scale,
-            mixed_precision=on_gpu,
-        ), dict(self._start_weights)
-
-    def _warn_of_unlisted_labels(self) -> None:
-        data = self.settings.data
-        values = {value for scans in self.scans.values() for scan in scans for value in scan.values}
-        if unlisted := values - {*data.classes, data.ignore_label}:
-            warn(
-                f"The labels {listed(sorted(unlisted))} are not among the classes in {CONFIG}, so they are background."
-            )
+    def _manifest(self, state: State, seconds: float, parameters: int, device: str) -> Manifest:
+        assert state.main and state.validation
+        settings, channel_files = state.settings, all(map(has_channel_files, self.cases))
+        cases = [self.case_properties[case.name] for case in self.cases]
+        return Manifest(
+            settings=settings,
+            fusions=state.fusions,
+            localiser=Localiser(settings=localiser_settings(settings), margins=state.margins)
+            if state.localiser
+            else None,
+            fingerprint=fingerprint_of(cases, list(settings.data.classes), channel_files=channel_files),
+            validation=state.validation,
+            postprocessing=state.postprocessing,
+            run=TrainingRun(
+                budget=(state.minutes, state.steps),
+                steps=state.main.step,
+                seconds=seconds,
+                waiting_seconds=state.main.waiting_seconds,
+                parameters=parameters,
+                device=device,
+                scale=state.scale,
+                origin=state.origin,
+                data_digest=self._data_digest,
+            ),
+        )
 
 
 def _in_effect(settings: Settings, scale: int, origin: Origin | None) -> Settings:

@@ -1,20 +1,47 @@
-"""The scout's training data, and margins around its findings that lose nothing."""
+"""Train the localiser, the first stage of the cascade, and apply it to every case."""
 
-from itertools import product
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from scipy import ndimage
 
 from mpunet_variants.cohort.cache import Cache, CaseProperties, describe_case
-from mpunet_variants.inference.localiser import PAYING_SHARE, Margins, coarse_image
-from mpunet_variants.inference.postprocessing import SPECK_VOXELS
+from mpunet_variants.inference.localiser import coarse_image, localiser_priors
+from mpunet_variants.inference.predictors import Predictor
 from mpunet_variants.planes.region import block_shape
+from mpunet_variants.planning.plan import localiser_settings
 from mpunet_variants.settings.schema import Settings
+from mpunet_variants.support.console import progress
 from mpunet_variants.support.files import digest_text
-from mpunet_variants.volumes.volume import IGNORED, Image, LabelMap
+from mpunet_variants.support.machine import cores, threaded
+from mpunet_variants.training.budget import localiser_budget
+from mpunet_variants.training.checkpoint import Exported
+from mpunet_variants.training.checkpointer import Checkpointer
+from mpunet_variants.training.data import TrainingData
+from mpunet_variants.training.loop import Loop
+from mpunet_variants.training.starting import start_trainer
+from mpunet_variants.volumes.volume import IGNORED, LabelMap
 
-CANDIDATES = [Margins(threshold=t, blocks=b) for t, b in product((0.2, 0.05, 0.01), (1, 2, 3))]
-COVERED_SHARE = 0.998  # of each class in each scan: at most 0.001 of Dice, even before the region grows
+
+def train_localiser(data: TrainingData, checkpointer: Checkpointer) -> Exported:
+    coarse = list(threaded(lambda case: coarse_case(data.cache, case, data.settings), data.training, cores()))
+    data = TrainingData(localiser_settings(data.settings), data.cache, coarse, [])
+    trainer, done = start_trainer(data, checkpointer.checkpoint, localiser=True)
+    budget = localiser_budget(checkpointer.checkpoint.state, done)
+    Loop(trainer, done, checkpointer, budget).run("Localiser", data.batches(coarse))
+    return trainer.exported()
+
+
+def with_priors(data: TrainingData, graph: bytes, checkpointer: Checkpointer) -> TrainingData:
+    localiser = Predictor(graph, localiser_settings(data.settings))
+    name, cases, priors = digest_text(graph)[:16], data.training + data.validation, {}
+    with progress("Applying the localiser") as update:
+        for done, case in enumerate(cases, 1):
+            coarse = coarse_case(data.cache, case, data.settings)
+            priors[case.key] = data.cache.derived(coarse, name, partial(localiser_priors, localiser))
+            update(done / len(cases), "")
+            checkpointer.tick()
+    return replace(data, priors=priors)
 
 
 def coarse_case(cache: Cache, properties: CaseProperties, settings: Settings) -> CaseProperties:
@@ -25,7 +52,7 @@ def coarse_case(cache: Cache, properties: CaseProperties, settings: Settings) ->
     if stored := cache.properties(key):
         return stored
     image = coarse_image(cache.scan(properties).image, block_mm)
-    blocks, classes = _labelled_blocks(cache, properties, settings)
+    blocks, classes = labelled_blocks(cache, properties, settings)
     marks = np.zeros(image.grid.shape, np.uint8)
     pairs, counts = np.unique(blocks * 256 + classes, return_counts=True)
     blocks, classes = np.divmod(pairs[np.argsort(-counts * (pairs % 256 != IGNORED), kind="stable")], 256)
@@ -36,7 +63,7 @@ def coarse_case(cache: Cache, properties: CaseProperties, settings: Settings) ->
     return coarse
 
 
-def _labelled_blocks(cache: Cache, properties: CaseProperties, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+def labelled_blocks(cache: Cache, properties: CaseProperties, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
     """The flat block index and the class of every voxel that is not background."""
     labels, data = cache.scan(properties).labels, settings.data
     assert settings.search.block_mm
@@ -46,26 +73,3 @@ def _labelled_blocks(cache: Cache, properties: CaseProperties, settings: Setting
     voxels = np.unravel_index(where[classes > 0], labels.grid.shape)
     blocks = [index // size for index, size in zip(voxels, block, strict=True)]
     return np.ravel_multi_index(blocks, labels.grid.coarsened(block).shape), classes[classes > 0]
-
-
-def safe_shares(priors: Image, cache: Cache, properties: CaseProperties, settings: Settings) -> np.ndarray:
-    """For each candidate, the share of the scan that it searches; infinite if it misses a structure."""
-    blocks, classes = _labelled_blocks(cache, properties, settings)
-    blocks, classes = blocks[classes != IGNORED], classes[classes != IGNORED]
-    occupied = np.zeros(priors.grid.shape, bool)
-    occupied.flat[blocks] = True
-    pieces = ndimage.label(occupied, np.ones((3, 3, 3)))[0].flat[blocks]
-    shares = []
-    for margins in CANDIDATES:
-        mask = margins.mask(priors)
-        inside = mask.flat[blocks]
-        covered = np.bincount(classes, inside) >= COVERED_SHARE * np.bincount(classes)
-        touched = (np.bincount(pieces, inside) > 0) | (np.bincount(pieces) < SPECK_VOXELS)
-        shares.append(mask.mean() if covered.all() and touched.all() else np.inf)
-    return np.array(shares)
-
-
-def choose_margins(shares: list[np.ndarray]) -> Margins | None:
-    """The candidate that is safe on every scan and searches least; None if none is safe and pays."""
-    means = np.mean(shares, axis=0)
-    return CANDIDATES[int(means.argmin())] if means.min() < PAYING_SHARE else None

@@ -8,46 +8,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpunet_variants.errors import MpvError
 from mpunet_variants.support.console import progress, say
 from mpunet_variants.training.batches import TRAINING_STREAM, VALIDATION_STREAM, Batch, Batches
-from mpunet_variants.training.checkpoint import Arrays, Progress
+from mpunet_variants.training.budget import Budget
+from mpunet_variants.training.checkpoint import Progress
+from mpunet_variants.training.checkpointer import Checkpointer
 from mpunet_variants.training.fusion_samples import dice_of
-from mpunet_variants.training.trainer import OutOfMemoryError, Trainer, smaller_batch
+from mpunet_variants.training.trainer import OutOfMemoryError, Trainer, non_finite, smaller_batch
 
 WARM_UP = 0.03  # of the schedule
 AVERAGED_SHARE, AVERAGE_EVERY = 0.08, 8  # of the steps before a pause; steps
-
-
-@dataclass(frozen=True)
-class Budget:
-    """Where a schedule ends: at a step, at a moment of `time.monotonic`, or not at all."""
-
-    steps: int | None = None
-    deadline: Callable[[], float] | None = None
-
-    def advanced(self, state: Progress, seconds: float) -> float:
-        """The schedule's fraction after a step of `seconds`. What is left of it stretches over what is left."""
-        if self.steps:
-            left = self.steps - state.step
-        elif self.deadline:
-            left = int((self.deadline() - time.monotonic()) / seconds + 0.5)
-        else:
-            return state.fraction
-        return 1.0 if left <= 0 else state.fraction + (1 - state.fraction) / (left + 1)
 
 
 @dataclass
 class Loop:
     trainer: Trainer
     state: Progress
-    arrays: Arrays  # receives, as "kept", the best or the averaged weights
+    checkpointer: Checkpointer
     budget: Budget
-    validation: Batches | None
-    after_step: Callable[[], None]
-    after_epoch: Callable[[], None] = lambda: None
+    after_epoch: Callable[[Progress], object] = lambda _: None
 
-    def run(self, title: str, batches: Batches, until: float = 1) -> None:
+    def run(self, title: str, batches: Batches, validation: Batches | None = None, until: float = 1) -> None:
         """Train until that fraction of the schedule, or until validation stalls."""
         state = self.state
         ahead: dict[tuple[int, int, float], Future[Batch]] = {}
@@ -76,9 +57,17 @@ class Loop:
                 if until < 1 and state.fraction > (1 - AVERAGED_SHARE) * until and state.step % AVERAGE_EVERY == 0:
                     self._average_weights()
                 if len(state.epoch_losses) * state.batch_size >= self.trainer.settings.training.epoch_slices:
-                    self.end_epoch()
+                    self._end_epoch(validation)
                 update(self._shown_fraction(), self._note())
-                self.after_step()
+                self.checkpointer.tick(self.trainer.state)
+        self._end_epoch(validation)
+
+    def take_kept_weights(self) -> None:
+        """Go on from the best weights, or from their running mean."""
+        checkpoint = self.checkpointer.checkpoint
+        if checkpoint.kept_weights:
+            self.trainer.network.set_weights(checkpoint.kept_weights)
+        checkpoint.kept_weights, checkpoint.variables = [], self.trainer.state()
 
     def _step(self, batch: Batch) -> bool:
         state = self.state
@@ -89,7 +78,7 @@ class Loop:
             say(f"Out of memory; trying batches of {state.batch_size}.")
             return False
         if not math.isfinite(loss):
-            raise non_finite(state.step + 1)
+            raise non_finite()
         state.step += 1
         state.epoch_losses.append(loss)
         return True
@@ -98,8 +87,8 @@ class Loop:
         """A schedule that pauses early leaves noisy weights; their mean is much like the final ones."""
         self.state.averaged += 1
         weights = self.trainer.network.get_weights()
-        means = self.arrays.get("kept", weights)
-        self.arrays["kept"] = [
+        means = self.checkpointer.checkpoint.kept_weights or weights
+        self.checkpointer.checkpoint.kept_weights = [
             mean + (new - mean) / self.state.averaged for mean, new in zip(means, weights, strict=True)
         ]
 
@@ -126,49 +115,40 @@ class Loop:
         )
         return f"step {self.state.step}" + "".join(shown)
 
-    def end_epoch(self) -> None:
+    def _end_epoch(self, validation: Batches | None) -> None:
         state = self.state
         if not state.epoch_losses:
             return
-        rate, dice = self._learning_rate(), self._validate()
+        rate, dice = self._learning_rate(), self._validate(validation) if validation else None
         row = {"epoch": len(state.history) + 1, "step": state.step, "minutes": state.step_seconds / 60}
         state.history.append(
             row | {"loss": float(np.mean(state.epoch_losses)), "learning_rate": rate, "validation_dice": dice}
         )
         state.epoch_losses = []
-        self.after_epoch()
+        self.after_epoch(state)
 
-    def _validate(self) -> float | None:
+    def _validate(self, validation: Batches) -> float:
         """Score validation slices and, under the plateau schedule, act on the score."""
         training, state = self.trainer.settings.training, self.state
-        if not self.validation:
-            return None
         plateau = training.schedule == "plateau"
         counts: list[tuple[np.ndarray, float]] = []
         for index in range(math.ceil(training.validation_slices / state.batch_size)):
             if counts and self.budget.deadline and time.monotonic() > self.budget.deadline():
                 break
             # Fixed slices draw a smoother curve; the paper draws new ones.
-            seed = VALIDATION_STREAM, len(state.history) * plateau, index
-            counts.append(self.trainer.scores(self.validation.draw(seed, state.batch_size, training.foreground)))
+            seed = VALIDATION_STREAM, len(state.history) if plateau else 0, index
+            counts.append(self.trainer.scores(validation.draw(seed, state.batch_size, training.foreground)))
         confusion, loss = (np.mean(part, axis=0) for part in zip(*counts, strict=True))
-        truth = confusion.sum(axis=1)[1:]
-        dice = float(np.mean(dice_of(confusion)[truth > 0])) if truth.any() else 0.0
+        reference = confusion.sum(axis=1)[1:]
+        dice = float(np.mean(dice_of(confusion)[reference > 0])) if reference.any() else 0.0
         if plateau:
-            recall = np.diag(confusion)[1:][truth > 0] / truth[truth > 0]
+            recall = np.diag(confusion)[1:][reference > 0] / reference[reference > 0]
             state.foreground = max(0.01, 1 - float(recall.sum()) / max(1, len(recall)))
             score = dice if training.monitor == "dice" else -float(loss)
             if state.best_score is None or score > state.best_score:
                 state.stalled_epochs, state.best_score = 0, score
-                self.arrays["kept"] = self.trainer.network.get_weights()
+                self.checkpointer.checkpoint.kept_weights = self.trainer.network.get_weights()
             else:
                 state.stalled_epochs += 1
                 state.rate_factor *= 1 if state.stalled_epochs % training.plateau_epochs else training.plateau_factor
         return dice
-
-
-def non_finite(step: int) -> MpvError:
-    return MpvError(
-        f"The loss became non-finite (NaN or infinite) at step {step}; any earlier checkpoint and model are kept. "
-        "Lower training.learning_rate in config.yaml, and train again with --restart."
-    )

@@ -3,11 +3,14 @@
 import numpy as np
 
 from mpunet_variants.errors import MpvError
+from mpunet_variants.inference.model_file import packed
 from mpunet_variants.networks.assembly import assemble
 from mpunet_variants.networks.backend import keras, ops
+from mpunet_variants.networks.onnx_export import to_onnx
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.machine import free_memory
 from mpunet_variants.training.batches import Batch
+from mpunet_variants.training.checkpoint import Exported
 from mpunet_variants.training.losses import segmentation_loss
 from mpunet_variants.training.optimizers import ConvMuon
 
@@ -55,16 +58,19 @@ class Trainer:
 
     def scores(self, batch: Batch) -> tuple[np.ndarray, float]:
         """Pixel counts, (true class, predicted class), and the loss."""
-        pixels, shares = batch
+        pixels, soft_labels = batch
         probabilities = self.network.predict_on_batch(pixels)
-        labelled, classes = shares.sum(axis=-1) > 0.5, shares.shape[-1]
-        pairs = shares.argmax(axis=-1) * classes + np.argmax(probabilities, axis=-1)
-        loss = float(self.network.loss(shares, probabilities))
+        labelled, classes = soft_labels.sum(axis=-1) > 0.5, soft_labels.shape[-1]
+        pairs = soft_labels.argmax(axis=-1) * classes + np.argmax(probabilities, axis=-1)
+        loss = float(self.network.loss(soft_labels, probabilities))
         return np.bincount(pairs[labelled], minlength=classes**2).reshape(classes, classes), loss
 
     def state(self) -> list[np.ndarray]:
         """Everything that the next step depends on."""
-        return [ops.convert_to_numpy(variable) for variable in self._variables]
+        return _finite([ops.convert_to_numpy(variable) for variable in self._variables])
+
+    def exported(self) -> Exported:
+        return Exported(to_onnx(self.network), packed(_finite(self.network.get_weights())))
 
     def restore(self, state: list[np.ndarray]) -> None:
         for variable, value in zip(self._variables, state, strict=True):
@@ -86,3 +92,16 @@ def smaller_batch(size: int) -> int:
     if size == 1:
         raise MpvError("Not even one slice fits in memory. Lower planes.crop or network.width in config.yaml.")
     return max(1, size - 2)
+
+
+def non_finite() -> MpvError:
+    return MpvError(
+        "The loss became non-finite (NaN or infinite); any earlier checkpoint and model are kept. "
+        "Lower training.learning_rate in config.yaml, and train again with --restart."
+    )
+
+
+def _finite(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise non_finite()
+    return arrays

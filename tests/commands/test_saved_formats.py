@@ -29,4 +29,4 @@ def test_a_saved_project_is_known_to_be_finished(saved):
 
 def test_a_saved_checkpoint_resumes(saved):
     assert "Resuming from step 20" in printed(mpv.train, saved / "unfinished")
-    assert mpv.info(saved / "unfinished").effort.steps == 40
+    assert mpv.info(saved / "unfinished").run.steps == 40

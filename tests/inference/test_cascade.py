@@ -6,7 +6,7 @@ import pytest
 import mpunet_variants as mpv
 from helpers import TINY, dice, random_affine, world_of, write_blobs
 from mpunet_variants.inference.localiser import Margins, coarse_image
-from mpunet_variants.training.localiser import CANDIDATES, choose_margins
+from mpunet_variants.training.margins import CANDIDATES, choose_margins
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import Image
 
@@ -42,8 +42,8 @@ def unseen_scan(seed):
 def test_a_small_isolated_structure_survives_the_search(segmenter, seed, monkeypatch):
     image, truth = unseen_scan(seed)
     dense = segmenter.segment(image, dense=True).indices
-    rows, predict = [], segmenter.runtime.view_probabilities
-    monkeypatch.setattr(segmenter.runtime, "view_probabilities", lambda *a: rows.append(a[2].rows) or predict(*a))
+    rows, predict = [], segmenter.predictor.view_probabilities
+    monkeypatch.setattr(segmenter.predictor, "view_probabilities", lambda *a: rows.append(a[2].rows) or predict(*a))
     searched = segmenter.segment(image).indices
     assert sum(rows) < 0.25 * 2 * truth.size
     assert dice(searched, truth, 2) > 0.7

@@ -12,7 +12,7 @@ from helpers import TINY, grids, printed
 from mpunet_variants.inference.components import Components
 from mpunet_variants.inference.model_file import ModelFile
 from mpunet_variants.inference.postprocessing import Postprocessing
-from mpunet_variants.training import pipeline
+from mpunet_variants.training import validation
 from mpunet_variants.training.island_rules import dice_gains, learn_rules, without_losses
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import IGNORED
@@ -191,7 +191,7 @@ def test_training_keeps_no_rule_that_validation_faults(remove_islands, checked, 
         scans.append(prediction.shape == reference.shape == grid.shape)
         return np.full(2, -0.01)
 
-    monkeypatch.setattr(pipeline, "dice_gains", losses)
+    monkeypatch.setattr(validation, "dice_gains", losses)
     mpv.init_project(tmp_path, blobs, views=1, settings=TINY | {"remove_islands": remove_islands})
     mpv.train(tmp_path, steps=2)
     assert scans == [True] * checked

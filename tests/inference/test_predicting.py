@@ -83,7 +83,7 @@ def test_two_knees_are_both_segmented_in_pieces_as_in_one(trained):
     segmenter = mpv.Segmenter(trained)
     whole = segmenter.segment(both)
     assert_right(whole.to_array(Grid((66, 24, 20), affine)), np.tile(labels, (3, 1, 1)))
-    segmenter.runtime.most_rows = 5000
+    segmenter.predictor.most_rows = 5000
     assert np.mean(segmenter.segment(both).indices == whole.indices) > 0.999
 
 

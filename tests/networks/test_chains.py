@@ -7,7 +7,7 @@ from mpunet_variants import networks
 from mpunet_variants.networks.assembly import assemble
 from mpunet_variants.networks.backend import keras, layers, ops
 from mpunet_variants.networks.lstm import hard_gate, two_step_lstm
-from mpunet_variants.networks.onnx_export import reach
+from mpunet_variants.networks.onnx_export import receptive_radius
 from mpunet_variants.networks.registry import network_settings
 from mpunet_variants.settings.schema import Network
 from test_networks import assert_onnx_matches, seeded_weights  # noqa: F401
@@ -68,7 +68,7 @@ def test_nothing_beyond_the_stated_reach_affects_a_pixel(core):
     changed = np.flatnonzero(
         np.abs(network.predict_on_batch(pixels) - network.predict_on_batch(altered)).max((0, 1, 3))
     )
-    assert 251 - reach(network) <= changed.min() < 245
+    assert 251 - receptive_radius(network) <= changed.min() < 245
 
 
 @pytest.mark.parametrize("core", ["light-busu", "laddernet"])

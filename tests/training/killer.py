@@ -16,12 +16,10 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
 import keras  # noqa: F401
 
 from mpunet_variants.commands.train import train
-from mpunet_variants.support.console import console
 from mpunet_variants.training import checkpointer
-from mpunet_variants.training.checkpoint import load_checkpoint
+from mpunet_variants.training.checkpoint import Checkpoint
 
 folder, steps, kills = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
-console.quiet = True
 checkpointer.SAVE_SECONDS, checkpointer.SAVING_SHARE = (
     0,
     1,
@@ -36,10 +34,10 @@ def attempt(project, ticks=None, delay=0.0):
     if ticks:
         import threading
 
-        def ticking(self):
+        def ticking(self, *variables):
             if not next(count):
                 threading.Timer(delay, os.kill, (os.getpid(), signal.SIGKILL)).start()
-            tick(self)
+            tick(self, *variables)
 
         checkpointer.Checkpointer.tick = ticking
     train(project, steps=steps)
@@ -51,10 +49,10 @@ assert attempt(folder / "calm") == 0
 rng = random.Random(0)
 for left in range(kills, 0, -1):
     path = folder / "killed/checkpoint.npz"
-    state = load_checkpoint(path)[0] if path.exists() else None
-    to_go = steps * 1.25 - sum(part.step for part in (state.scout, state.main) if part) if state else steps * 1.25
+    state = Checkpoint.load(path).state if path.exists() else None
+    to_go = steps * 1.25 - sum(part.step for part in (state.localiser, state.main) if part) if state else steps * 1.25
     assert (
         attempt(folder / "killed", max(1, int(to_go / (left + 1) * rng.uniform(0.3, 1.3))), rng.uniform(0, 0.02)) == -9
     )
-    print(load_checkpoint(path)[0].stage, flush=True)
+    print(Checkpoint.load(path).state.stage, flush=True)
 assert attempt(folder / "killed") == 0

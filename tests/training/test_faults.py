@@ -17,7 +17,7 @@ from mpunet_variants import MpvError
 from mpunet_variants.inference.model_file import ModelFile
 from mpunet_variants.support import files
 from mpunet_variants.training import checkpointer
-from mpunet_variants.training.checkpoint import load_checkpoint
+from mpunet_variants.training.checkpoint import Checkpoint, State
 
 STEPS = 120
 # With a scout and short epochs, so that a run passes through every stage.
@@ -41,19 +41,27 @@ def test_twenty_kills_at_random_moments_change_nothing(blobs, tmp_path):
     assert len(set(stages)) >= 3
     calm, killed = (ModelFile.open(tmp_path / name) for name in ("calm", "killed"))
     np.testing.assert_equal(killed.weights(), calm.weights())
-    assert killed.manifest.model_dump(exclude={"effort"}) == calm.manifest.model_dump(exclude={"effort"})
+    assert killed.manifest.model_dump(exclude={"run"}) == calm.manifest.model_dump(exclude={"run"})
     assert sorted(os.listdir(tmp_path / "killed")) == sorted(os.listdir(tmp_path / "calm"))
 
 
-def test_a_default_run_saves_well_within_15_seconds():
-    assert checkpointer.SAVE_SECONDS <= 10
+def test_a_checkpoint_is_never_older_than_15_seconds(trained, tmp_path, monkeypatch):
+    clock, saves = [0.0], [0.0]
+    monkeypatch.setattr(checkpointer.time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(Checkpoint, "save", lambda *_: saves.append(clock[0]))
+    settings = ModelFile.open(trained).manifest.settings
+    state = State(settings=settings, data_digest="", minutes=1, steps=None, scale=1, mixed_precision=False, origin=None)
+    saver = checkpointer.Checkpointer(tmp_path / "c.npz", Checkpoint(state), 0)
+    for clock[0] in range(100):
+        saver.tick()
+    assert np.diff([*saves, 100]).max() < 15
 
 
 def test_ctrl_c_saves_the_very_step_and_the_budget_is_remembered(project, monkeypatch):
     interrupt(project, monkeypatch)
-    assert load_checkpoint(project / "checkpoint.npz")[0].main.step == 6
+    assert Checkpoint.load(project / "checkpoint.npz").state.main.step == 6
     assert "Resuming from step 6" in printed(mpv.train, project)
-    assert mpv.info(project).effort.steps == 12
+    assert mpv.info(project).run.steps == 12
 
 
 def test_sigterm_saves_and_a_second_train_is_turned_away(project):
@@ -65,7 +73,7 @@ def test_sigterm_saves_and_a_second_train_is_turned_away(project):
         out, err = process.communicate()
     assert (second.returncode, "Another mpv process" in second.stderr) == (1, True)
     assert (process.returncode, err, "saved" in out) == (143, "", True)
-    assert load_checkpoint(project / "checkpoint.npz")[0].main.step > 0
+    assert Checkpoint.load(project / "checkpoint.npz").state.main.step > 0
 
 
 CHANGES = {
@@ -93,7 +101,7 @@ def test_a_finished_model_is_replaced_only_by_a_finished_restart(project, monkey
         mpv.train(project)
     interrupt(project, monkeypatch, restart=True)
     assert (project / "model.mpv").read_bytes() == before
-    assert ModelFile.open(mpv.train(project)).manifest.effort.steps == 12
+    assert ModelFile.open(mpv.train(project)).manifest.run.steps == 12
 
 
 def test_a_project_moved_with_its_data_resumes_without_its_cache(project, tmp_path, monkeypatch):
@@ -144,8 +152,8 @@ def test_a_non_finite_loss_is_an_error_and_is_not_saved(project, monkeypatch):
     monkeypatch.setattr(checkpointer, "SAVE_SECONDS", 0)
     with pytest.raises(MpvError, match=r"non-finite.*learning_rate"):
         mpv.train(project, steps=20)
-    _, arrays = load_checkpoint(project / "checkpoint.npz")
-    assert all(np.isfinite(array).all() for array in arrays.get("trainer", ()))
+    variables = Checkpoint.load(project / "checkpoint.npz").variables
+    assert all(np.isfinite(array).all() for array in variables)
     assert not (project / "model.mpv").exists()
 
 

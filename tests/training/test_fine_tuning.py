@@ -59,7 +59,7 @@ def test_another_start_or_core_is_refused(trained, blobs, tmp_path):
     with pytest.raises(MpvError, match=r"did not start from that model.*--restart"):
         mpv.train(trained, init_from=trained)
     mpv.init_project(tmp_path, blobs, model="busu")
-    with pytest.raises(MpvError, match="is a unet, but the project's core is busu"):
+    with pytest.raises(MpvError, match="is a unet, but the project's architecture is busu"):
         mpv.train(tmp_path, init_from=trained)
 
 

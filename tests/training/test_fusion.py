@@ -6,17 +6,17 @@ from mpunet_variants.training.fusion_fit import choose_fusions, fit_fusion
 from mpunet_variants.training.fusion_samples import FusionSamples
 
 
-def votes(seed, rows=60_000, spoil=lambda logits, truth: None, skill=(3, 3, 3)):
+def votes(seed, rows=60_000, spoil=lambda logits, reference: None, skill=(3, 3, 3)):
     rng = np.random.default_rng(seed)
-    truth = rng.choice(3, rows, p=[0.94, 0.03, 0.03]).astype(np.uint8)
-    logits = rng.normal(size=(rows, 3, 3)) + np.eye(3)[truth][:, None] * np.array(skill)[:, None] + [2, 0, 0]
-    spoil(logits, truth)
+    reference = rng.choice(3, rows, p=[0.94, 0.03, 0.03]).astype(np.uint8)
+    logits = rng.normal(size=(rows, 3, 3)) + np.eye(3)[reference][:, None] * np.array(skill)[:, None] + [2, 0, 0]
+    spoil(logits, reference)
     powers = np.exp(logits)
-    return FusionSamples((powers / powers.sum(-1, keepdims=True)).astype(np.float16), truth, np.ones(rows))
+    return FusionSamples((powers / powers.sum(-1, keepdims=True)).astype(np.float16), reference, np.ones(rows))
 
 
-def blind_to_class_2(logits, truth):
-    logits[:, 0, 2] = np.random.default_rng(1).normal(0, 5, len(truth))
+def blind_to_class_2(logits, reference):
+    logits[:, 0, 2] = np.random.default_rng(1).normal(0, 5, len(reference))
 
 
 def test_fusion_beats_averaging_where_one_view_is_poor_for_one_class():
@@ -31,8 +31,8 @@ def test_fusion_beats_averaging_where_one_view_is_poor_for_one_class():
 def test_a_sample_is_weighted_back_to_the_true_frequencies():
     whole = votes(0, skill=(2, 2, 2))
     sample = whole.thinned(6000)
-    assert np.mean(sample.truth == 0) < 0.5
-    np.testing.assert_allclose(np.bincount(sample.truth, sample.weights), np.bincount(whole.truth), rtol=0.06)
+    assert np.mean(sample.reference == 0) < 0.5
+    np.testing.assert_allclose(np.bincount(sample.reference, sample.weights), np.bincount(whole.reference), rtol=0.06)
 
     def foreground(fusion):
         return np.mean(fusion.scores(whole.probabilities[:, v].astype("f") for v in range(3)).argmax(1) > 0)
@@ -48,7 +48,7 @@ def test_averaging_is_kept_where_the_fit_is_no_better():
 
 def test_a_class_that_validation_lacks_is_not_fitted_away():
     scan = votes(0, spoil=blind_to_class_2)
-    assert choose_fusions([FusionSamples(*(part[scan.truth != 2] for part in scan))])[0][-1] == Fusion.average(3, 3)
+    assert choose_fusions([FusionSamples(*(part[scan.reference != 2] for part in scan))])[0][-1] == Fusion.average(3, 3)
 
 
 def test_views_across_thick_slices_are_dropped_unless_they_help():

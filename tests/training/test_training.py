@@ -12,7 +12,7 @@ from mpunet_variants.commands.demo import demo
 from mpunet_variants.inference.model_file import ModelFile
 from mpunet_variants.planning.project import Project
 from mpunet_variants.settings.config_file import changed
-from mpunet_variants.training import loop, pipeline
+from mpunet_variants.training import budget, loop, validation
 from mpunet_variants.training.batches import Batches
 from mpunet_variants.training.checkpoint import Progress
 from mpunet_variants.training.trainer import Trainer
@@ -137,20 +137,22 @@ def test_test_cases_are_never_sampled_and_validation_cases_only_after_the_fusion
     mpv.init_project(tmp_path, data, views=1, settings=TINY)
     table = tmp_path / "cases.csv"
     table.write_text(table.read_text().replace(",train,", ",test,", 1))
-    events, run, fit = [], loop.Loop.run, pipeline.choose_fusions
-    monkeypatch.setattr(loop.Loop, "run", lambda s, t, b, **o: events.append(len(b._scans)) or run(s, t, b, **o))
-    monkeypatch.setattr(pipeline, "choose_fusions", lambda v, **o: events.append(f"fit on {len(v)}") or fit(v, **o))
+    events, run, fit = [], loop.Loop.run, validation.choose_fusions
+    monkeypatch.setattr(
+        loop.Loop, "run", lambda s, t, b, *a, **o: events.append(len(b._scans)) or run(s, t, b, *a, **o)
+    )
+    monkeypatch.setattr(validation, "choose_fusions", lambda v, **o: events.append(f"fit on {len(v)}") or fit(v, **o))
     mpv.train(tmp_path, steps=10)
     assert events == [3, "fit on 1", 4]
 
 
 def test_a_schedule_stretches_to_its_deadline(monkeypatch):
     clock, state = [0.0], Progress(batch_size=1, foreground=1)
-    monkeypatch.setattr(loop.time, "monotonic", lambda: clock[0])
-    budget = loop.Budget(deadline=lambda: 100)
+    monkeypatch.setattr(budget.time, "monotonic", lambda: clock[0])
+    limit = budget.Budget(deadline=lambda: 100)
     while state.fraction < 1:
         seconds = 1 if clock[0] < 50 else 0.25  # the machine speeds up
         clock[0] += seconds
-        state.fraction = budget.advanced(state, seconds)
+        state.fraction = limit.advanced(state, seconds)
         assert state.fraction == pytest.approx(clock[0] / 100, abs=0.01)
     assert clock[0] == 100

@@ -1,0 +1,62 @@
+"""How far a prediction can be trusted, judged without a reference."""
+
+import numpy as np
+from pydantic import BaseModel
+
+from mpunet_variants.cohort.fingerprint import DatasetFingerprint
+from mpunet_variants.inference.fused import FusedViews
+from mpunet_variants.volumes.volume import Image
+
+EMPTY, UNLIKE, UNLIKE_VOLUME = "empty: {}", "unlike training: {}", "unlike training: {} volume"
+
+
+class Quality(BaseModel):
+    agreement: float | None  # the mean soft Dice between the views; None with one view
+    entropy: float  # of all voxels, for each voxel of foreground
+    flags: list[str]  # reasons to look at the prediction
+    unit: str  # of `volumes`
+    volumes: dict[str, float]  # by class name
+    islands_mm3: float = 0  # removed from the prediction
+    corrected: bool = False  # by hand, since it was predicted
+
+    def renamed(self, names: list[str]) -> "Quality":
+        """With the classes' present names."""
+        if len(names) != len(self.volumes) or names == list(self.volumes):
+            return self
+        pairs = zip(self.volumes, names, strict=True)
+        new_flag = {flag.format(old): flag.format(new) for old, new in pairs for flag in (EMPTY, UNLIKE_VOLUME)}
+        volumes = dict(zip(names, self.volumes.values(), strict=True))
+        return self.model_copy(update={"volumes": volumes, "flags": [new_flag.get(flag, flag) for flag in self.flags]})
+
+    def of_correction(self, volumes: dict[str, float], *further_flags: str) -> "Quality":
+        """What was said of the scan still holds; what was said of the prediction does not."""
+        of_labels = {flag.format(name) for name in self.volumes for flag in (EMPTY, UNLIKE_VOLUME)}
+        flags = [*further_flags, *(flag for flag in self.flags if flag not in of_labels)]
+        return Quality(agreement=None, entropy=0, flags=flags, unit=self.unit, volumes=volumes, corrected=True)
+
+
+def assess(
+    image: Image, fused: FusedViews, counts: np.ndarray, classes: dict[int, str], training: DatasetFingerprint
+) -> Quality:
+    """`image` is without its padding, and `counts` has the voxels of each foreground class."""
+    volumes = dict(zip(classes, (counts * image.grid.voxel_mm3).tolist(), strict=True))
+    expected = training.always_present or ([] if counts.any() else list(classes))
+    flags = [EMPTY.format(classes[value]) for value in expected if not volumes[value]]
+    flags += [UNLIKE.format(what) for what in training.unlike(image)]
+    flags += [UNLIKE_VOLUME.format(classes[value]) for value in training.unlike_volumes(volumes)]
+    return Quality(
+        agreement=_agreement(fused, counts > 0, np.isin(list(classes), training.always_present)),
+        entropy=fused.entropy / max(1, int(counts.sum())),
+        flags=flags,
+        unit="pixels" if image.grid.is_picture else "volume_mm3",
+        volumes={classes[value]: round(volume, 3) for value, volume in volumes.items()},
+    )
+
+
+def _agreement(fused: FusedViews, found: np.ndarray, expected: np.ndarray) -> float | None:
+    """Over the classes found. An expected one that is missing counts as 0."""
+    if not fused.dice_terms[1].any():  # there was no pair of views
+        return None
+    overlap, size = fused.dice_terms[:, 1:]
+    dice = np.where(found, overlap / np.maximum(size, 1e-9), 0)
+    return float(dice[found | expected].mean()) if (found | expected).any() else 1.0

@@ -1,0 +1,48 @@
+"""A network ready for its next step: new, taken over from another model, or restored from the checkpoint."""
+
+from mpunet_variants.networks.assembly import set_head_bias
+from mpunet_variants.networks.backend import ON_GPU
+from mpunet_variants.support.console import listed, say
+from mpunet_variants.training.batches import VALIDATION_STREAM
+from mpunet_variants.training.checkpoint import Checkpoint, Progress, Weights
+from mpunet_variants.training.data import TrainingData
+from mpunet_variants.training.fine_tuning import match_polarity, matching_classes, transfer
+from mpunet_variants.training.trainer import Trainer
+
+POLARITY_BATCHES = 12  # of two slices, which always fit in memory
+
+
+def start_trainer(data: TrainingData, checkpoint: Checkpoint, *, localiser: bool) -> tuple[Trainer, Progress]:
+    """For the localiser or the main network. The checkpoint then holds it."""
+    state, training = checkpoint.state, data.settings.training
+    trainer = Trainer(data.settings, mixed_precision=state.mixed_precision)
+    progress = state.localiser if localiser else state.main
+    if progress:
+        trainer.restore(checkpoint.variables)
+    else:
+        set_head_bias(trainer.network, data.class_frequencies())
+        if weights := checkpoint.start_localiser_weights if localiser else checkpoint.start_weights:
+            _take_over(trainer, data, checkpoint, weights, localiser=localiser)
+            weights.clear()
+        progress = Progress(batch_size=training.batch_size, foreground=training.foreground)
+        checkpoint.variables = trainer.state()
+        setattr(state, "localiser" if localiser else "main", progress)
+    if not ON_GPU and (size := trainer.batch_that_fits(progress.batch_size)) < progress.batch_size:
+        say(f"Lowered the batch from {progress.batch_size} to {size}, to fit the free memory.")
+        progress.batch_size = size
+    return trainer, progress
+
+
+def _take_over(
+    trainer: Trainer, data: TrainingData, checkpoint: Checkpoint, weights: Weights, *, localiser: bool
+) -> None:
+    origin = checkpoint.state.origin
+    assert origin
+    old = origin.localiser if localiser and origin.localiser else origin.settings
+    classes = matching_classes(origin.settings.data, checkpoint.state.settings.data)
+    facts = transfer(trainer.network, data.settings, weights, old, classes)
+    slices = data.batches(data.training, strength=0)
+    batches = [slices.draw((VALIDATION_STREAM, index), 2, 1) for index in range(POLARITY_BATCHES)]
+    if inverted := match_polarity(trainer.network, data.settings, lambda: sum(trainer.scores(b)[1] for b in batches)):
+        facts += f"; inverted to suit the contrast of channel {listed(inverted)}"
+    say(f"Reused in the {'localiser' if localiser else 'network'}: {facts}.")

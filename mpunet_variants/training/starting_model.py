@@ -1,0 +1,34 @@
+"""The model that a fine-tuning starts from."""
+
+from typing import NamedTuple
+
+from mpunet_variants.errors import MpvError
+from mpunet_variants.inference.model_file import LOCALISER_WEIGHTS, ModelFile, Origin, model_paths, models_digest
+from mpunet_variants.networks.registry import architecture_names
+from mpunet_variants.planning.project import CONFIG
+from mpunet_variants.settings.schema import Network, Settings
+from mpunet_variants.support.files import PathLike
+from mpunet_variants.training.checkpoint import Weights
+
+
+class StartingModel(NamedTuple):
+    origin: Origin
+    weights: Weights
+    localiser_weights: Weights
+
+    @classmethod
+    def open(cls, model: PathLike, settings: Settings) -> "StartingModel":
+        file = ModelFile.open(model_paths(model)[0])
+        theirs, ours, localiser = file.manifest.settings.network.core, settings.network.core, file.manifest.localiser
+        # A user's own architecture is imported, which a model file must never bring about.
+        if theirs != ours and (ours != Network().core or theirs not in architecture_names()):
+            raise MpvError(
+                f"{file.path} is a {theirs}, but the project's architecture is {ours}. Set network.core in {CONFIG}."
+            )
+        origin = Origin(
+            digest=models_digest([file]),
+            settings=file.manifest.settings,
+            localiser=localiser.settings if localiser else None,
+        )
+        wanted = localiser and settings.search.block_mm
+        return cls(origin, file.weights(), file.weights(LOCALISER_WEIGHTS) if wanted else [])

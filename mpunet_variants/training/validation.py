@@ -1,0 +1,69 @@
+"""Predict whole validation scans, to fit the fusion and to check the rules for islands."""
+
+import time
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mpunet_variants.cohort.cache import CaseProperties
+from mpunet_variants.cohort.fingerprint import fingerprint_of
+from mpunet_variants.inference.cascade import label_scan
+from mpunet_variants.inference.fusion import Fusion
+from mpunet_variants.inference.localiser import Margins, start_region
+from mpunet_variants.inference.model_file import Validation
+from mpunet_variants.inference.postprocessing import Postprocessing
+from mpunet_variants.inference.predictors import Predictor
+from mpunet_variants.support.console import progress
+from mpunet_variants.training.budget import validation_seconds
+from mpunet_variants.training.checkpointer import Checkpointer
+from mpunet_variants.training.data import TrainingData
+from mpunet_variants.training.fusion_fit import choose_fusions
+from mpunet_variants.training.fusion_samples import SampleCollector
+from mpunet_variants.training.island_rules import dice_gains, without_losses
+
+LEAST_GAIN = 0.005  # of a fitted fusion; a smaller one does not outlast the last phase
+SAMPLES_BYTES = 96 * 2**20
+
+
+class Validated(NamedTuple):
+    fusions: list[Fusion]
+    scores: Validation
+    postprocessing: Postprocessing | None
+
+
+def validate(data: TrainingData, predictor: Predictor, checkpointer: Checkpointer) -> Validated:
+    checkpoint, settings = checkpointer.checkpoint, data.settings
+    state = checkpoint.state
+    with progress("Validating") as update:
+        for done in range(len(checkpoint.samples), len(data.validation)):
+            if done and state.validation_seconds * (done + 1) / done > validation_seconds(state):
+                break
+            began, case = time.monotonic(), data.validation[done]
+            collector = _predicted(data, case, predictor, state.margins)
+            checkpoint.samples.append(collector.samples())
+            if state.postprocessing:
+                gains = dice_gains(state.postprocessing, collector.prediction(), data.reference(case), case.grid)
+                checkpoint.island_gains.append(gains)
+            state.validation_seconds += time.monotonic() - began
+            update((done + 1) / len(data.validation), "")
+            checkpointer.tick()
+    least_gain = LEAST_GAIN if settings.training.last_share else 0
+    if settings.planes.pictures:  # nothing to fuse, and the probabilities are reported as the network gives them
+        least_gain = np.inf
+    fusions, scores = choose_fusions(
+        checkpoint.samples, least_gain=least_gain, thick_slices=settings.planes.stored_slices
+    )
+    rules = without_losses(state.postprocessing, checkpoint.island_gains) if state.postprocessing else None
+    return Validated(fusions, scores, rules)
+
+
+def _predicted(
+    data: TrainingData, case: CaseProperties, predictor: Predictor, margins: Margins | None
+) -> SampleCollector:
+    image, priors = data.cache.scan(case).image, data.priors_of(case)
+    view_probabilities = partial(predictor.view_probabilities, image, priors)
+    most_bytes = SAMPLES_BYTES // len(data.validation)
+    new = partial(SampleCollector, predictor, view_probabilities, data.reference(case), most_bytes)
+    expected = fingerprint_of(data.training + data.validation, list(data.settings.data.classes)).expected_indices
+    return label_scan(image.grid, start_region(image.grid, data.settings, margins, priors), expected, new)
