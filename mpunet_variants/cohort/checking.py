@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mpunet_variants.cohort.cache import Cache, CaseProperties
+from mpunet_variants.cohort.cache import Cache
 from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.dicom_cases import without_patient_names
 from mpunet_variants.cohort.label_checks import undeclared_labels
 from mpunet_variants.cohort.layouts import Dataset
+from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.cohort.subjects import with_subjects
 from mpunet_variants.cohort.survey import label_names, survey
 from mpunet_variants.errors import MpvError, raise_all

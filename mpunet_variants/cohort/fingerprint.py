@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mpunet_variants.cohort.cache import CaseProperties
+from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.errors import ScanError
 from mpunet_variants.formats.headers import SPACING_FACTOR, has_identity_affine
 from mpunet_variants.formats.source import spacing_text

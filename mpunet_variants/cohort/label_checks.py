@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from mpunet_variants.cohort.cache import CaseProperties
 from mpunet_variants.cohort.cases import Case
+from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.settings.schema import MAX_CLASSES
 from mpunet_variants.support.console import listed, warn
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from mpunet_variants.cohort.case_rows import rows_by_case as rows_by_case
+from mpunet_variants.cohort.case_rows import rows_by_case
 from mpunet_variants.cohort.cases import Case, unknown_role
 from mpunet_variants.cohort.name_fields import side_in as side_in
 from mpunet_variants.cohort.name_structure import Doubt, Groups, group_names

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from mpunet_variants.cohort.cache import Cache, CachedCase, CaseProperties, describe_case
+from mpunet_variants.cohort.cache import Cache
 from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.label_checks import labels_in_padding, two_whites, value_problems
+from mpunet_variants.cohort.properties import CachedCase, CaseProperties, describe_case
 from mpunet_variants.cohort.splitting import leaks
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.headers import header_problems, warn_of_notes

@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpunet_variants.cohort.cache import Cache
-from mpunet_variants.cohort.checking import Cohort as Cohort
-from mpunet_variants.cohort.checking import SubjectOptions as SubjectOptions
-from mpunet_variants.cohort.checking import checked_cohort as checked_cohort
+from mpunet_variants.cohort.checking import Cohort, SubjectOptions, checked_cohort
 from mpunet_variants.cohort.layouts import find_dataset
 from mpunet_variants.cohort.survey import label_names, read_case
 from mpunet_variants.errors import MpvError

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from mpunet_variants.cohort.cache import CaseProperties
 from mpunet_variants.cohort.cases import TRAIN, Case
+from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.cohort.splitting import folds_of, without_tests
 from mpunet_variants.cohort.survey import survey
 from mpunet_variants.commands.executors import Cluster, run_tasks

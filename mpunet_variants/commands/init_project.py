@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from mpunet_variants.cohort.cases import cases_bytes
+from mpunet_variants.cohort.checking import SubjectOptions, checked_cohort
 from mpunet_variants.cohort.layouts import find_dataset
 from mpunet_variants.cohort.splitting import with_roles, without_tests
-from mpunet_variants.commands.check import SubjectOptions, checked_cohort, describe, with_options
+from mpunet_variants.commands.check import describe, with_options
 from mpunet_variants.errors import MpvError
 from mpunet_variants.networks.registry import network_settings
 from mpunet_variants.planning.descriptions import describe_budget, describe_plan

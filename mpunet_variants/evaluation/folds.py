@@ -11,8 +11,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from mpunet_variants.cohort.cache import Cache, CaseProperties
+from mpunet_variants.cohort.cache import Cache
 from mpunet_variants.cohort.cases import TEST, Case
+from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.cohort.splitting import without_tests
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.evaluation.scorer import Scorer

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mpunet_variants.formats.labels import _relabelled, open_labels
+from mpunet_variants.formats.labels import open_labels, relabelled
 from mpunet_variants.formats.objects import source_of
 from mpunet_variants.formats.reading import split_name
 from mpunet_variants.formats.source import Source
@@ -25,7 +25,7 @@ def open_any_labels(labels: Any, case: str, reading: Reading, classes: Mapping[i
     source = replace(
         source_of(labels, Reading(orientation=reading.orientation)), folder=Path(f"The label map '{case}'")
     )
-    return _relabelled(source, reading.relabel, classes) if reading.relabel else source
+    return relabelled(source, reading.relabel, classes) if reading.relabel else source
 
 
 def case_name(labels: Any) -> str:

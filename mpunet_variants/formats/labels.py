@@ -42,7 +42,7 @@ def open_labels(
         source = _merged(sources, names)
     elif known & set(source.label_colours.values()):
         source = replace(source, label_names=source.label_colours)
-    return _relabelled(source, relabel, classes) if relabel else source
+    return relabelled(source, relabel, classes) if relabel else source
 
 
 def _merged(masks: list[Source], names: list[str]) -> Source:
@@ -79,7 +79,7 @@ def _like(original: Source, segments: Source) -> Source:
     )
 
 
-def _relabelled(source: Source, relabel: Mapping[str, int], classes: Mapping[int, str]) -> Source:
+def relabelled(source: Source, relabel: Mapping[str, int], classes: Mapping[int, str]) -> Source:
     wanted = {plain(old): new for old, new in relabel.items()}
     if not source.label_names:
         table = {int(old): new for old, new in relabel.items() if old.lstrip("-").isdecimal()}

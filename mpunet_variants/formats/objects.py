@@ -19,9 +19,10 @@ from mpunet_variants.volumes.volume import Image, LabelMap
 
 
 def source_of(scan: Any, options: Reading) -> Source:
-    """Of a path, a nibabel or SimpleITK image, an `Image`, a `LabelMap` or a `Prediction`."""
-    if isinstance(scan, str | os.PathLike):
-        return reading.open_scan(Path(scan), options.orientation, series=options.series, echo=options.echo)
+    """Of a path, a path for each channel, a nibabel or SimpleITK image, an `Image`, a `LabelMap` or a `Prediction`."""
+    paths = scan if isinstance(scan, tuple | list) else [scan]
+    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        return reading.open_scan([*map(Path, paths)], options.orientation, series=options.series, echo=options.echo)
     source = reading.with_orientation(_in_memory(scan), options.orientation)
     source = replace(source, notes=tuple(f"{source.path} {note}" for note in source.notes))
     return reading.one_echo(source, options.echo) if options.echo else source

@@ -183,6 +183,7 @@ class Batch:
     def _draw_correction(self, case: str, source: Source, name: str) -> None:
         files, classes = self.folder.files(str(self.folder.files().digest(name))), self.data.classes
         if not files.is_this_work(thumbnail_name(case)):
-            labels = load_labels(on_grid_of(open_labels(files.path / name, self._orientation), source), classes)
+            corrected = on_grid_of(open_labels(files.path / name, self._orientation), source)
+            labels = load_labels(corrected, classes, self.data.ignore_label)
             labels = LabelMap(labels.lookup(classes)[labels.indices], np.array([0, *classes]), labels.grid)
             files.write(thumbnail_name(case), self.request.draw(load_image(source), labels), durable=False)

@@ -11,7 +11,7 @@ import numpy as np
 from mpunet_variants.errors import MpvError, ScanError, raise_all
 from mpunet_variants.formats.headers import header_problems, warn_of_notes
 from mpunet_variants.formats.objects import source_of
-from mpunet_variants.formats.reading import errors_about, load_image, one_echo, open_scan
+from mpunet_variants.formats.reading import errors_about, load_image, one_echo
 from mpunet_variants.formats.source import Source
 from mpunet_variants.inference.agreement import ViewAgreement
 from mpunet_variants.inference.cascade import label_scan
@@ -114,11 +114,7 @@ class Segmenter:
     def open(self, scan: Any, options: Reading) -> Source:
         """Read a scan's header, and refuse one that the model cannot take."""
         data, planes = self.settings.data, self.settings.planes
-        options = options.model_copy(update={"orientation": options.orientation or data.orientation})
-        if isinstance(scan, tuple | list):  # a file for each channel
-            source = open_scan([*map(Path, scan)], options.orientation, series=options.series, echo=options.echo)
-        else:
-            source = source_of(scan, options)
+        source = source_of(scan, options.model_copy(update={"orientation": options.orientation or data.orientation}))
         if data.echo and source.channels > 1:  # the one that the model was trained on
             source = one_echo(source, data.echo)
         raise_all(header_problems([source]))

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mpunet_variants.cohort.case_rows import rows_by_case
 from mpunet_variants.cohort.name_fields import side_in
-from mpunet_variants.cohort.subjects import rows_by_case, subject_spellings
+from mpunet_variants.cohort.subjects import subject_spellings
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.morphometry.measures import MID_SURFACE
 from mpunet_variants.support.console import listed

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mpunet_variants.cohort.cache import CaseProperties
+from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.errors import MpvError
 from mpunet_variants.networks.registry import network_settings
 from mpunet_variants.planes.views import fast_views

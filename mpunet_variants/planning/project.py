@@ -8,9 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from mpunet_variants.cohort.cache import Cache, CaseProperties
+from mpunet_variants.cohort.cache import Cache
 from mpunet_variants.cohort.cases import Case, read_cases
 from mpunet_variants.cohort.layouts import Dataset, find_dataset
+from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.errors import MpvError
 from mpunet_variants.networks.registry import architecture_names, network_settings
 from mpunet_variants.planning.plan import make_plan

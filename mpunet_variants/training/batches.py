@@ -8,7 +8,8 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.spatial.transform import Rotation
 
-from mpunet_variants.cohort.cache import Cache, CachedCase, CaseProperties
+from mpunet_variants.cohort.cache import Cache
+from mpunet_variants.cohort.properties import CachedCase, CaseProperties
 from mpunet_variants.planes.elastic import draw_displacement
 from mpunet_variants.planes.sampling import NO_DISPLACEMENT, sample_classes, sample_input
 from mpunet_variants.planes.views import SYMMETRIES, plane_to_voxel, view_steps

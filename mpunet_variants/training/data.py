@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from mpunet_variants.cohort.cache import Cache, CaseProperties
+from mpunet_variants.cohort.cache import Cache
+from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.files import digest_text
 from mpunet_variants.training.batches import Batches

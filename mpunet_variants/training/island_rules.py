@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from mpunet_variants.cohort.cache import CaseProperties
+from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.inference.components import Components
 from mpunet_variants.inference.postprocessing import SPECK_VOXELS, IslandRule, Postprocessing
 from mpunet_variants.training.data import TrainingData

@@ -5,10 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpunet_variants.cohort.cache import Cache, CaseProperties
+from mpunet_variants.cohort.cache import Cache
 from mpunet_variants.cohort.cases import TRAIN, VALIDATION, Case
 from mpunet_variants.cohort.fingerprint import fingerprint_of
 from mpunet_variants.cohort.layouts import has_channel_files
+from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.errors import MpvError
 from mpunet_variants.formats.reading import errors_about
 from mpunet_variants.inference.localiser import Localiser

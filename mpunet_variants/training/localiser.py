@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from mpunet_variants.cohort.cache import Cache, CaseProperties, describe_case
+from mpunet_variants.cohort.cache import Cache
+from mpunet_variants.cohort.properties import CaseProperties, describe_case
 from mpunet_variants.inference.localiser import coarse_image, localiser_priors
 from mpunet_variants.inference.predictors import Predictor
 from mpunet_variants.planes.region import block_shape

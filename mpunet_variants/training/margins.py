@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 from scipy import ndimage
 
-from mpunet_variants.cohort.cache import CaseProperties
+from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.inference.localiser import PAYING_SHARE, Margins
 from mpunet_variants.inference.postprocessing import SPECK_VOXELS
 from mpunet_variants.support.console import say

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpunet_variants.cohort.cache import CaseProperties
 from mpunet_variants.cohort.fingerprint import fingerprint_of
+from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.inference.cascade import label_scan
 from mpunet_variants.inference.fusion import Fusion
 from mpunet_variants.inference.localiser import Margins, start_region

@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 import mpunet_variants as mpv
 from helpers import printed, rename
 from mpunet_variants import MpvError
+from mpunet_variants.cohort.case_rows import rows_by_case
 from mpunet_variants.cohort.cases import Case, cases_bytes, read_cases
 from mpunet_variants.cohort.splitting import with_roles
-from mpunet_variants.cohort.subjects import rows_by_case, subject_spellings, with_subjects
+from mpunet_variants.cohort.subjects import subject_spellings, with_subjects
 from mpunet_variants.support.tables import read_table
 
 

@@ -62,3 +62,14 @@ def test_the_checks_apply_in_memory(files):
     for attempt in (lambda: mpv.measure(in_metres), lambda: mpv.score(in_metres, in_metres)):
         with pytest.raises(mpv.MpvError, match="metres"):
             attempt()
+
+
+def test_a_prediction_brings_its_classes_and_flags(trained, unseen):
+    scan, reference = (min((unseen / folder).iterdir()) for folder in ("images", "labels"))
+    prediction = mpv.Segmenter(trained).predict(scan)
+    prediction.flags.append("a reason to look")
+    scores, measures = mpv.score(prediction, reference), mpv.measure(prediction)
+    assert scores["name"].tolist() == measures["name"].tolist() == list(prediction.classes.values())
+    assert scores["predicted_mm3"].tolist() == pytest.approx(measures["volume_mm3"].tolist())
+    assert measures["flags"].str.endswith("a reason to look").all()
+    assert set(measures["case"]) == {scan.name.partition(".")[0]}
