@@ -29,9 +29,11 @@ def read_tags(file: Path, *keywords: str) -> tuple[str, ...]:
         with warnings.catch_warnings(action="ignore"):  # they can quote the patient's name
             header = read_dataset(file, tags=list(keywords))
             values = {keyword: header.get(keyword) for keyword in keywords}
+            if series := values.get("ReferencedSeriesSequence"):
+                values["ReferencedSeriesSequence"] = series[0].SeriesInstanceUID
             if "EffectiveEchoTime" in keywords:
                 values["EffectiveEchoTime"] = read_frames(file)[0].echo[0]
-            return tuple("" if value is None else str(value).strip() for value in values.values())
+            return tuple("" if value in (None, []) else str(value).strip() for value in values.values())
     except Exception:  # damaged, which reading the scan reports
         return ("",) * len(keywords)
 
@@ -63,3 +65,15 @@ def patient_digest(scan: Path) -> str:
     """
     patient = read_tags(file, "PatientID")[0].casefold() if (file := first_image(scan)) else ""
     return "" if _PLACEHOLDER.fullmatch(re.sub(r"[\W_]", "", patient)) else hashlib.sha256(patient.encode()).hexdigest()
+
+
+def series_uid(scan: Path) -> str | None:
+    """That of a DICOM image file or folder; None for other scans."""
+    return (read_tags(file, "SeriesInstanceUID")[0] or None) if (file := first_image(scan)) else None
+
+
+def referenced_series(path: Path) -> str | None:
+    """The UID of the series that a DICOM SEG was drawn on; None for other files."""
+    if not (path.is_file() and dicom_kind(path) is Kind.SEGMENTATION):
+        return None
+    return read_tags(path, "ReferencedSeriesSequence")[0] or None
