@@ -34,7 +34,7 @@ def rows_by_case(
     if spare := [row["case"] or "one without a case" for row in table if row["case"] not in used]:
         notice(f"{path}: these rows match no case, and are not used: {listed(spare)}.")
     raise_all(problems)
-    return [found[name][0] for name in names]
+    return [found[name][0] if found[name] else {} for name in names]
 
 
 def _rows_of(names: list[str], table: list[dict[str, str]]) -> dict[str, list[dict[str, str]]]:

@@ -53,10 +53,10 @@ def checked_cohort(dataset: Dataset, who: SubjectOptions, overrides: Mapping[str
     if reading.echo and "channels" not in given:
         reading = reading.model_copy(update={"channels": 1})
     dataset.report()
-    table = who.table if who else dataset.subjects_table
+    table = Path(who.table) if who.table else dataset.subjects_table
     cases = dataset.cases
     try:
-        cases = with_subjects(cases, Path(table) if table else None, who.pattern, independent=who.independent)
+        cases = with_subjects(cases, table, None if who.table else who.pattern, independent=who.independent)
     except MpvError as error:
         dataset.problems.append(str(error))
     cases = without_patient_names(cases)

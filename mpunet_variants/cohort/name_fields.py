@@ -11,7 +11,8 @@ _SIDE = r"l|r|lt|rt|left|right|od|os"
 _UNIT = r"m|mo|months?|y|yrs?|years?|w|wks?|weeks?|d|days?"
 _WORD = r"bl|baseline|fu|follow[_-]?up|pre|post|pre[_-]?op|post[_-]?op|rescan|retest"
 _COUNTED = r"v|t|tp|visit|time(?:point)?|fu|follow[_-]?up|mr|session"
-_DATE = r"(?:19|20)\d\d-?[01]\d-?[0-3]\d"
+_YEAR, _DAY, _MONTH = r"(?:19|20)\d\d", r"[0-3]?\d", r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = rf"{_YEAR}-?[01]\d-?[0-3]\d|{_DAY}(?:-{_DAY}-|\.{_DAY}\.|[-_ ]?{_MONTH}[-_ ]?){_YEAR}"
 _VISIT = rf"\d+[_-]?(?:{_UNIT})|(?:{_UNIT}|{_COUNTED})[_-]?\d+|ses-[a-z0-9]+|{_WORD}|{_DATE}"
 # After a separator; a side may also follow a number directly, as in Image_01L. A bare number is never one.
 _MARKER = re.compile(rf"(?:[_\-. ]+(?:{_VISIT}|{_SIDE})|(?<=\d)(?:{_SIDE}))(?=$|[_\-. ])", re.IGNORECASE)
@@ -33,6 +34,7 @@ LONG_ID_DIGITS = 5
 _CODE = r"\d+(?:\.\d+){5,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}"
 _CHUNK = re.compile(rf"(?P<code>{_CODE})(?![^\W_])|(?P<date>{_DATE})(?!\d)|[^\W_]+", re.IGNORECASE)
 _RUN = re.compile(r"\d+|\D+")
+_CAMEL_WORD = re.compile(r".+?(?:(?<=[a-z])(?=[A-Z])|$)")
 _ELAPSED = re.compile(rf"\d+(?:{_UNIT})", re.IGNORECASE)
 
 
@@ -117,7 +119,8 @@ def _fields(name: str, code_lengths: set[int]) -> list[Field]:
         elif chunk["date"] or _ELAPSED.fullmatch(text):
             fields.append(Field(Kind.DATE if chunk["date"] else Kind.ELAPSED, text, chunk.end()))
         else:
-            for run in _RUN.finditer(name, *chunk.span()):
+            runs = _RUN if _has_digit(name) or SCAN_WORD.fullmatch(text) else _CAMEL_WORD
+            for run in runs.finditer(name, *chunk.span()):
                 if not run[0].isdecimal():
                     fields.append(Field(Kind.WORD, run[0].casefold(), run.end()))
                     continue

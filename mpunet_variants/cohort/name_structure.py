@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import dropwhile
 
 from mpunet_variants.cohort.name_fields import (
     BIDS_SUBJECT,
@@ -187,6 +188,11 @@ def _repeated(groups: Iterable[list[_Name]]) -> Groups:
     return [[name.text for name in group] for group in groups if len(group) > 1]
 
 
+def _small(groups: list[list[_Name]]) -> list[list[_Name]]:
+    """The groups that could be one subject's several scans."""
+    return [group for group in groups if 1 < len(group) <= max(2 * FEW_SCANS, len(groups))]
+
+
 class _Reader:
     """Collects the subjects of names that share one, and the doubts."""
 
@@ -206,18 +212,18 @@ class _Reader:
         heads = grouped(names, lambda name: (name.prefix, name.identifier.value))
         self._read_tails(heads)
         self._read_prefixes(names)
-        self._look_behind_running_numbers([head[0] for head in heads if len(head) == 1])
+        for skipped in (None, Kind.NUMBER):
+            self._look_behind_running_numbers([head[0] for head in heads if len(head) == 1], skipped)
         self._look_for_identifiers_in_tails(names)
         self._look_for_subjects_in_words(everyone)
 
     def _look_for_subjects_in_words(self, everyone: list[_Name]) -> None:
-        # anna and anna_2; or anna_4711, anna_9283, bob_1234 and so on, where the words are too many for sites.
+        # anna and anna_2; or anna_1, anna_2, bob_3, bob_4, where each word has too few scans to be surely a site.
         prefixes = grouped(everyone, lambda name: _owner(name) if name.at is None else name.prefix)
-        few = [group for group in prefixes if 1 < len(group) <= FEW_SCANS and not any(map(_is_persons, group))]
+        few = [group for group in _small(prefixes) if not any(map(_is_persons, group))]
         few = [group for group in few if not any(map(names_a_group, _owner(group[0])))]
         few = [group for group in few if len({name.at is None or name.identifier.value for name in group}) > 1]
-        many = len(few) > 1 and len(prefixes) > max(2, *map(len, prefixes))
-        self.doubt(group for group in few if many or any(name.at is None and _owner(name) for name in group))
+        self.doubt(group for group in few if len(few) > 1 or any(name.at is None and _owner(name) for name in group))
 
     def _read_tails(self, heads: list[list[_Name]]) -> None:
         largest = max(map(len, heads), default=0)
@@ -234,7 +240,8 @@ class _Reader:
         """One identifier under several prefixes: a subject's scans, or sites that each count from 1."""
         counts = Counter(prefix for prefix, _ in {(name.prefix, name.identifier.value) for name in names})
         unsure = []
-        for group in grouped(names, lambda name: (name.identifier.value, *OWN_NUMBERING.intersection(name.prefix))):
+        alike = grouped(names, lambda name: name.identifier.value)
+        for group in (group for same in alike for group in _by_numbering(same)):
             prefixes = {name.prefix for name in group}
             if len(prefixes) == 1 or _are_unrelated(group):
                 continue
@@ -251,12 +258,14 @@ class _Reader:
             same_prefix = grouped((name for name in names if name.prefix in prefixes), lambda name: name.prefix)
             self.doubt(unsure, [] if any(_is_persons(group[0]) for group in unsure) else same_prefix)
 
-    def _look_behind_running_numbers(self, names: list[_Name]) -> None:
-        """In 001_k7, 002_k7, 003_k8 the first number may only count the files."""
-        names = [name for name in names if not _is_persons(name) and _about_the_subject(name.tail)]
-        tails = grouped(names, lambda name: _values(_about_the_subject(name.tail)))
+    def _look_behind_running_numbers(self, names: list[_Name], skipped: Kind | None) -> None:
+        """In 001_k7, 002_k7, 003_k8 the first number may only count the files; in 1_3_20_k7, the `skipped` ones too."""
+        rests = {n: _values(dropwhile(lambda item: item.kind is skipped, _about_the_subject(n.tail))) for n in names}
+        names = [name for name in names if not _is_persons(name) and rests[name]]
+        tails = grouped(names, rests.get)
         repeated = [group for group in tails if len(group) > 1]
-        has_ids = any(_is_identifier_like(item) for group in repeated for item in _free_numbers(group[0]))
+        numbers = [item for first, *_ in repeated for item in _free_numbers(first) if item.value in rests[first]]
+        has_ids = any(map(_is_identifier_like, numbers))
         fewest = 3 if not has_ids else 1 if all(name.identifier.is_long_id for name in names) else 2
         enough = len(repeated) >= fewest and len(tails) > 1 and len(tails) + has_ids >= max(map(len, tails))
         if enough and 10 * sum(map(len, repeated)) > len(names):  # more than chance gives
@@ -288,12 +297,21 @@ class _Reader:
         by_rest = grouped(words, lambda name: words[name][shared + 1 :])
         crossed = [group for group in by_rest if words[group[0]][shared + 1 :]]
         extended = any(len(group) > 1 and len(words[group[0]]) == shared + 1 for group in by_first)
-        if _repeated(by_first) and (_repeated(crossed) or extended):
+        persons = [group for group in _small(by_first) if not any(map(names_a_group, words[group[0]][: shared + 1]))]
+        if _repeated(by_first) and (_repeated(crossed) or extended or len(persons) > 1):
             self.doubt(by_first, crossed)
 
 
 def _is_persons(name: _Name) -> bool:
     return name.at is not None and name.identifier.names_a_person
+
+
+def _by_numbering(names: list[_Name]) -> list[list[_Name]]:
+    """Part test_1, control_1 and patient_1, which count from 1 each; not test_1 and retest_1, or test_patient1."""
+    is_counter = len(names[0].identifier.value) < LONG_ID_DIGITS
+    if is_counter and all(any(map(names_a_group, name.prefix)) != _is_persons(name) for name in names):
+        return grouped(names, lambda name: frozenset(OWN_NUMBERING.intersection(name.prefix)))
+    return [names]
 
 
 def _are_unrelated(names: list[_Name]) -> bool:

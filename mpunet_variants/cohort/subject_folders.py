@@ -52,7 +52,7 @@ def _group_paths(names: list[str], paths: list[Path]) -> Grouping:
         )
         if few and (holds_visits or is_identifier):
             continue
-        if len(members) > 1 and (folder in parts.numbered or (few and len(folders) > 1)):
+        if len(members) > 1 and (folder in parts.numbered or len(folders) > 1):
             unsure.append([names[at] for at in members])
         for at in members:
             own[at] = ()

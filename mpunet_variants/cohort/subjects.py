@@ -29,10 +29,13 @@ READY_PATTERNS = (
 def with_subjects(
     cases: list[Case], table: Path | None = None, pattern: str | None = None, *, independent: bool = False
 ) -> list[Case]:
-    """Give each case its subject, and say on what evidence. Raises `MpvError` where that allows two readings."""
+    """Give each case its subject, and say on what evidence. Raises `MpvError` where that allows two readings.
+
+    Beside a pattern, a table gives only the roles.
+    """
     if table:
-        cases = _from_table(table, cases)
-    elif pattern:
+        cases = _from_table(table, cases, [] if pattern else ["subject"])
+    if pattern:
         cases = _from_pattern(pattern, cases)
     spellings = iter(subject_spellings([case.subject for case in cases if case.subject]))
     cases = [replace(case, subject=next(spellings)) if case.subject else case for case in cases]
@@ -137,8 +140,8 @@ def subject_spellings(subjects: list[str]) -> list[str]:
     return [next(iter(spellings[key])) for key in keys]
 
 
-def _from_table(path: Path, cases: list[Case]) -> list[Case]:
-    rows = rows_by_case(path, [case.name for case in cases], ["subject"], ["role"])
+def _from_table(path: Path, cases: list[Case], columns: list[str]) -> list[Case]:
+    rows = rows_by_case(path, [case.name for case in cases], columns, ["role"])
     result, problems = [], []
     for case, row in zip(cases, rows, strict=True):
         word = row.get("role", "")
@@ -147,7 +150,7 @@ def _from_table(path: Path, cases: list[Case]) -> list[Case]:
             problems.append(unknown_role(path, case.name, word))
         elif case.role and role != case.role:
             problems.append(f"{path} gives {case.name} the role {role}, but the data give it {case.role}. Change one.")
-        result.append(replace(case, subject=row["subject"], role=role, subject_from=f"the table {path.name}"))
+        result.append(replace(case, subject=row.get("subject", ""), role=role, subject_from=f"the table {path.name}"))
     raise_all(problems)
     return result
 

@@ -138,6 +138,9 @@ def test_a_split_keeps_subjects_whole_and_about_a_tenth_for_validation(subjects,
         ("mouse_M01_L mouse_M01_R mouse_M02_L", "001"),
         ("siteA_1 siteA_2 siteB_3 siteB_4 siteC_5 siteC_6", "012345"), ("train_1 train_2 test_1", "012"),
         ("0.C.2/9000099/20050531/10424405 1.E.1/9000099/20060531/10424406 0.C.2/9000296/20040909/10693717", "001"),
+        ("01-03-2020_k01 11-04-2021_k01 5.3.2020_k02 7Mar2021_k02", "0011"), ("control_1 patient_1 control_2", "012"),
+        ("SmithLeft SmithRight annaL annaR bobPre bobPost cyED cyES", "00112233"), ("caseA caseB McCoy", "012"),
+        ("val_169377 train_169377 train_204511", "001"),
         ("siteA/001 siteA/002 siteB/003 siteB/004", "0123"), ("visit1/k1 visit1/k2 visit2/k1", "010"),
     ],
 )  # fmt: skip
@@ -163,6 +166,35 @@ def test_two_readings_are_shown_with_options_that_give_them(names, readings):
     patterns = [shlex.split(text)[0] for text in re.findall(r"--subject-pattern (.*)", str(refusal.value))]
     assert {shape(by_names(names.split(), pattern=pattern)) for pattern in patterns} == readings
     assert shape(by_names(names.split(), independent=True)) == "0123"
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["train_patient01_ED test_patient01_ES", "normal_patient01 lowdose_patient01", "test_01 retest_01 test_02",
+     "smith_1 smith_2 jones_3 jones_4", "smith_a smith_b jones_c jones_e", "annaKnee annaHip bobKnee",
+     "01_03_20_k01 11_04_21_k01 02_03_20_k02 12_05_21_k02",
+     " ".join(f"{'anna' if n < 5 else 'bob'}_{n}" for n in range(10))],
+)  # fmt: skip
+def test_names_that_may_hide_a_subject_are_refused(names):
+    with pytest.raises(MpvError, match="more than one reading"):
+        by_names(names.split())
+
+
+def test_folders_that_may_be_subjects_are_refused_at_any_size():
+    cases = [Case(f"IMG{n}", (Path(f"/data/{'anna' if n % 2 else 'bob'}/IMG{n}.nii"),), ()) for n in range(100, 140)]
+    with pytest.raises(MpvError, match=r"2 subjects, joining IMG100 \+ IMG102"):
+        with_subjects(cases)
+
+
+def test_an_option_does_not_drop_the_data_folders_table(data):
+    rows = "".join(f"case_{n},p{n},{'test' if n == 3 else ''}\n" for n in range(5))
+    (data / "subjects.csv").write_text("case,patient,split\n" + rows)
+    for option in ({"independent_cases": True}, {"subject_pattern": r"\d"}):
+        assert [case.name for case in mpv.check(data, **option).cases if case.role == "test"] == ["case_3"]
+    assert "not used: patient" in printed(mpv.check, data, subject_pattern=r"\d")
+    (data / "subjects.csv").write_text(TABLE)
+    with pytest.raises(MpvError, match=r"contradicts the table subjects\.csv"):
+        mpv.check(data, independent_cases=True)
 
 
 @pytest.mark.parametrize(
