@@ -69,7 +69,10 @@ class OutputFolder:
         kept = self._free_name(name)
         kept.parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).rename(kept)
-        notice(f"{self.path / name} is not as mpv wrote it, so it is kept as {kept}.")
+        reason = (
+            "has been edited since mpv wrote it" if self._tokens(name) else "is not on mpv's record of its own files"
+        )
+        notice(f"{self.path / name} {reason}, so it is kept as {kept}.")
 
     def adopt(self, name: str, digests: Iterable[str]) -> None:
         """Record that mpv wrote a file with one of these SHA-256 digests, as another record has shown."""
