@@ -13,6 +13,7 @@ MARGIN_VOXELS = 2
 GAP_VOXELS = 33  # empty stretches are shortened to this, which is still wider than any smoothing
 MAIN_SHARE = 0.25  # a piece with this share of the largest's volume belongs, however far it is: it may be another knee
 NEAR, NEAR_PER_SHARE = 5, 200  # a smaller one belongs within NEAR + NEAR_PER_SHARE x its share, in plate thicknesses
+LUMP = 0.6  # thickness over width: a cube or a rod has 1. A lump, however large, belongs only within NEAR
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,19 +67,24 @@ def cut_out(indices: np.ndarray, index: int, box: tuple[slice, ...], grid: Grid)
 
 
 def without_islands(cutout: Cutout) -> Cutout:
-    """Drop the pieces that are both small and far from all that belong. The smaller one is, the nearer it must be."""
+    """Drop the small pieces and lumps that are far from all that belong. The smaller, the nearer one must be."""
     pieces, count = ndimage.label(cutout.mask, np.ones((3, 3, 3)))
     if count == 1:
         return cutout
     voxels = np.flatnonzero(cutout.mask)
     piece_of_voxel = pieces.ravel()[voxels] - 1
     sizes = np.bincount(piece_of_voxel)
-    shares = sizes / sizes.max()
+    points = cutout.to_world(np.stack(np.unravel_index(voxels, pieces.shape), -1))
+    lengths_mm, widths_mm = _extents_mm(points, piece_of_voxel, cutout.grid)
+    stoutness = sizes * cutout.grid.voxel_mm3 / (lengths_mm * widths_mm**2)
+    shares = sizes / sizes.max() * (stoutness < max(LUMP, 1.5 * stoutness[sizes.argmax()]))
     belongs = shares >= MAIN_SHARE
     if belongs.all():
         return cutout
-    near_mm = max(cutout.rough_mm, cutout.grid.spacing.max()) * (NEAR + NEAR_PER_SHARE * shares)
-    points = cutout.to_world(np.stack(np.unravel_index(voxels, pieces.shape), -1))
+    thickness_mm = max(cutout.rough_mm, cutout.grid.spacing.max())
+    near_mm = np.minimum(
+        thickness_mm * (NEAR + NEAR_PER_SHARE * shares), max(lengths_mm[sizes.argmax()], NEAR * thickness_mm)
+    )
     added = belongs.copy()
     while added.any() and not belongs.all():  # a piece that belongs vouches for the next
         tree = KDTree(points[added[piece_of_voxel]], balanced_tree=False, compact_nodes=False)
@@ -90,3 +96,16 @@ def without_islands(cutout: Cutout) -> Cutout:
     if belongs.all():
         return cutout
     return Cutout.of(np.append(False, belongs)[pieces], cutout.planes, cutout.grid)
+
+
+def _extents_mm(points: np.ndarray, piece_of_point: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """Each piece's length and width: those of a box with the same second moments."""
+
+    def means(values: np.ndarray) -> np.ndarray:
+        return np.asarray(np.bincount(piece_of_point, values) / np.bincount(piece_of_point))
+
+    offsets = [along - means(along)[piece_of_point] for along in points.T]
+    moments = np.array([[means(a * b) for a in offsets] for b in offsets]).T
+    edges = grid.voxel_to_world[:3, :3]
+    sides = np.sqrt(np.linalg.eigvalsh(12 * moments + edges @ edges.T))
+    return sides[:, 2], sides[:, 1]

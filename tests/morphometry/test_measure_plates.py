@@ -50,6 +50,16 @@ def test_a_plate_lies_on_its_own_bone_only(worn):
     assert one_label[TIBIAL]["area_mm2"] == pytest.approx(on_tibia["area_mm2"], rel=0.005)
 
 
+@pytest.mark.parametrize("seen_through", ["a gap", "a hole"])
+def test_the_bone_across_the_joint_is_not_a_plates_own(seen_through):
+    (x, y, z), affine = oblique(36)
+    parts = {FEMUR: z < -2.8, TIBIAL: (z > 0) & (z < 1.5)}
+    parts |= {TIBIA: z >= 1.5} if seen_through == "a gap" else {FEMORAL: (z < -0.8) & (np.hypot(x, y) > 9)}
+    labels = np.select(list(parts.values()), list(parts)) * (np.maximum(abs(x), abs(y)) < 10)
+    row = rows_of(labels.astype(np.uint8), affine, cartilage=[TIBIAL], bone=[FEMUR])[TIBIAL]
+    assert (row["area_name"], row["area_mm2"]) == ("mid-surface", pytest.approx(400, rel=0.04))
+
+
 def test_names_settle_a_plate_that_two_bones_cover_alike():
     labels, affine = closed_joint(worn=1)
     roles = {"cartilage": [TIBIAL], "bone": [FEMUR, TIBIA]}
@@ -63,6 +73,8 @@ def test_names_settle_a_plate_that_two_bones_cover_alike():
     [
         ({}, ("volume", "thickness (mid-surface)")),
         ({"names": {2: "Medial meniscus"}, "bone": [1]}, ("volume", "thickness (bone side)")),
+        ({"names": {2: "fat pad"}, "bone": [1]}, ("volume", "thickness (bone side)")),
+        ({"names": {2: "class 2"}, "bone": [1]}, ("VC", "ThCcAB")),
         ({"names": {2: "fibrocartilage"}}, ("volume", "thickness (mid-surface)")),
         ({"names": {2: "Femoral_Cartilage"}}, ("VC", "ThCcAB (mid-surface)")),
         ({"cartilage": [2]}, ("VC", "ThCcAB (mid-surface)")),
@@ -116,6 +128,20 @@ def test_a_far_island_changes_only_the_volume(roles):
     changed = {"volume_mm3": clean[1]["volume_mm3"] + island_mm3, "islands_mm3": island_mm3}
     assert stray[1] == pytest.approx(clean[1] | changed)
     assert mesh_bytes(stray_plates[1]) == mesh_bytes(clean_plates[1])
+
+
+@pytest.mark.parametrize(
+    ("sides", "gap", "belongs"),
+    [((3.4, 3.4, 3.4), 30, False), ((5, 5, 5), 15, False), ((7, 7, 7), 30, False), ((8, 8, 2), 30, False),
+     ((8, 8, 2), 15, True), ((12, 12, 2), 30, True)],
+)  # fmt: skip
+def test_a_lump_or_a_piece_beyond_the_plates_extent_is_an_island(sides, gap, belongs):
+    (x, y, z), affine = oblique((80, 50, 50))
+    plate = (abs(x + 20) < 10) & (abs(y) < 10) & (abs(z) < 1)
+    piece = (abs(x + 10 - gap - sides[0] / 2) < sides[0] / 2) & (abs(y) < sides[1] / 2) & (abs(z) < sides[2] / 2)
+    row = rows_of((plate | piece).astype(np.uint8), affine, cartilage=[1])[1]
+    assert row["islands_mm3"] == pytest.approx(0 if belongs else piece.sum() * 0.7 * 0.4 * 0.5)
+    assert row["area_mm2"] == pytest.approx(400 + belongs * sides[0] * sides[1], rel=0.04)
 
 
 def test_a_plate_in_several_pieces_is_measured_whole():
