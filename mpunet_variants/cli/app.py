@@ -122,7 +122,7 @@ def check(
 def init_project(
     project: Project,
     data: Annotated[Path, Option(help=DATA_HELP)],
-    model: Annotated[str, Option(help="The core, such as unet, unet2plus or unet3plus-ds.")] = "unet",
+    model: Annotated[str, Option(help="The architecture, such as unet, unet2plus or unet3plus-ds.")] = "unet",
     preset: Annotated[str, Option(help="fast, or paper for the published recipe.")] = "fast",
     views: Annotated[int | None, Option(help="How many views to train on; planned by default.")] = None,
     subjects: Subjects = None,
@@ -239,16 +239,16 @@ def evaluate(
 def cv(
     project: Project,
     folds: Annotated[int, Option(help="How many folds, by subject.")] = 5,
-    models: Annotated[list[str] | None, Option("--model", help="A core; repeat it to compare several.")] = None,
+    models: Annotated[list[str] | None, Option("--model", help="An architecture; repeat it for more.")] = None,
     views: Annotated[list[int] | None, Option(help="How many views to train on; repeat it to compare.")] = None,
     minutes: Minutes = None,
     steps: Steps = None,
-    restart: Annotated[bool, Option("--restart", help="Discard earlier folds of these cores and views.")] = False,
+    restart: Annotated[bool, Option("--restart", help="Discard earlier folds of these models and views.")] = False,
     where: Where = None,
     jobs: Jobs = 4,
     job_options: JobOptions = None,
 ) -> None:
-    """Cross-validate cores and view counts, and write the report; continues where it stopped."""
+    """Cross-validate architectures and view counts, and write the report; continues where it stopped."""
     mpv.cv(
         project,
         folds=folds,

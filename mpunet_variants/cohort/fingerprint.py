@@ -13,6 +13,7 @@ from mpunet_variants.volumes.volume import Image
 
 FAR_FACTOR = 1.5  # a spacing, extent or volume this many times beyond the training scans' is unlike them
 FINGERPRINT_SHARE, FINGERPRINT_SLACK = 0.25, 0.25  # it may leave its training range by this share of it, plus this
+CLEARLY_NEARER = 0.25  # in the units of `_distance`: as much as a side that is a quarter too long
 FEW_SCANS = 10  # span little of what is normal, so the share grows by this over their number
 
 Span = tuple[list[float], list[float]]  # the lowest and the highest
@@ -34,17 +35,28 @@ class DatasetFingerprint(Section):
 
     def as_trained(self, image: Image) -> Image:
         """The image without its padding. A model that learnt from scans with their own borders gets to see those."""
-        if self.unpadded or image.grid.is_picture:
+        if self.unpadded:
             return unpadded(image)
-        image = without_borders(image, keep_own=True)
-        emptied = without_fill(image, keep_own=True)
+        image = self._with_own_borders(image)
+        emptied = image if image.grid.is_picture else without_fill(image, keep_own=True)
         is_nearer = emptied.fill is not None and self._distance(emptied) < self._distance(image)
         return emptied if is_nearer else image
 
+    def _with_own_borders(self, image: Image) -> Image:
+        """Zero planes may be padding or the scan's own. The training scans settle it where they can."""
+        likely, bare = without_borders(image, keep_own=True), without_borders(image, keep_own=False)
+        if bare is image:
+            return image
+        are_zeros = np.count_nonzero(image.voxels) == np.count_nonzero(likely.voxels)
+        if are_zeros and self._distance(image) == 0 < self._distance(likely):
+            return image
+        return bare if self._distance(bare) < self._distance(likely) - CLEARLY_NEARER else likely
+
     def _distance(self, image: Image) -> float:
-        """How far the fingerprint lies outside the training scans' range."""
-        found = np.array(image.fingerprint())
-        return float(np.abs(found - found.clip(*np.array(self.fingerprint))).sum())
+        """How far the intensities and the extent lie outside the training scans' range."""
+        found = np.array([*image.fingerprint(), *np.log(image.grid.extent_mm).round(4)])
+        low, high = np.hstack([self.fingerprint, np.log(self.extent_mm).round(4)])
+        return float(np.abs(found - found.clip(low, high)).sum())
 
     @property
     def always_present(self) -> list[int]:

@@ -9,11 +9,11 @@ from mpunet_variants.commands.predict import predict
 from mpunet_variants.commands.train import train
 from mpunet_variants.errors import MpvError
 from mpunet_variants.evaluation.scores import score_case
-from mpunet_variants.formats.labels import load_labels
-from mpunet_variants.formats.reading import load_image, open_scan
+from mpunet_variants.formats.objects import read_image, read_labels
 from mpunet_variants.reports.figures import figure_bytes
 from mpunet_variants.reports.slices import overlays
 from mpunet_variants.support.console import say, say_table
+from mpunet_variants.support.extras import check_training_is_installed
 from mpunet_variants.support.files import PathLike, write_bytes
 from mpunet_variants.support.provenance import OutputFolder
 from mpunet_variants.synthesis.phantoms import CLASSES, write_phantoms
@@ -25,6 +25,7 @@ STEPS = 600
 
 def demo(folder: PathLike = "mpv-demo", *, steps: int = STEPS) -> float:
     """Make phantoms, train on them, predict an unseen one, and return its mean Dice."""
+    check_training_is_installed()
     folder = Path(folder)
     if folder.is_dir() and any(folder.iterdir()) and not (folder / MARKER).exists():
         raise MpvError(f"{folder} already holds other files. Name a new or empty folder for the demo.")
@@ -36,10 +37,10 @@ def demo(folder: PathLike = "mpv-demo", *, steps: int = STEPS) -> float:
     train(folder / "project", steps=steps, restart=True)
     [path] = predict(folder / "project", folder / "unseen/images", folder / "predictions", overwrite=True).values()
 
-    image = load_image(open_scan(folder / "unseen/images" / path.name))
-    truth, guess = (load_labels(open_scan(file)) for file in (folder / "unseen/labels" / path.name, path))
-    dice = np.array([row["dice"] for row in score_case(truth, guess, truth.grid)])
-    figure = overlays(["phantom, true", "phantom, predicted"], [(image, truth), (image, guess)], CLASSES)
+    image = read_image(folder / "unseen/images" / path.name)
+    reference, prediction = read_labels(folder / "unseen/labels" / path.name), read_labels(path)
+    dice = np.array([row["dice"] for row in score_case(reference, prediction, reference.grid)])
+    figure = overlays(["phantom, reference", "phantom, predicted"], [(image, reference), (image, prediction)], CLASSES)
     OutputFolder(folder).write("overlay.png", figure_bytes(figure))
     say_table("The unseen phantom:", ["class", "Dice"], zip(CLASSES.values(), dice.tolist(), strict=True))
     say(f"Mean Dice on the unseen phantom: {dice.mean():.3f}")

@@ -15,7 +15,7 @@ def info(model: PathLike) -> Manifest:
     file = ModelFile.open(paths[0])
     file.verify()
     manifest = file.manifest
-    settings, run, seen = manifest.settings, manifest.run, manifest.fingerprint
+    settings, run, scans = manifest.settings, manifest.run, manifest.fingerprint
     planes = settings.planes
 
     def span(ends: tuple[list[float], list[float]]) -> str:
@@ -23,16 +23,16 @@ def info(model: PathLike) -> Manifest:
 
     facts = {
         "Model": f"{file.path} (format {manifest.format}, written by version {manifest.written_by})",
-        "Core": f"{settings.network.core}, {settings.preset} preset, {run.parameters:,} parameters",
+        "Network": f"{settings.network.core}, {settings.preset} preset, {run.parameters:,} parameters",
         "Channels": settings.data.channels,
         "Classes": ", ".join(f"{value} {name}" for value, name in settings.data.classes.items()),
         "Views": f"{len(planes.views)}: " + " ".join(f"({x:.2f}, {y:.2f}, {z:.2f})" for x, y, z in planes.views),
         "Planes": f"{planes.pixel_mm:.3g} mm pixels, {planes.step_mm:.3g} mm apart, {planes.context} neighbours a side",
-        "Search": "a coarse pass finds the region"
+        "Localiser": "a low-resolution stage finds the region of interest"
         if manifest.localiser and manifest.localiser.margins
         else "none; whole scans are predicted",
         "Islands": _islands_in_words(manifest),
-        "Trained on": f"{seen.scans} scans; spacing {span(seen.spacing_mm)}; field of view {span(seen.extent_mm)}",
+        "Trained on": f"{scans.scans} scans; spacing {span(scans.spacing_mm)}; field of view {span(scans.extent_mm)}",
         "Training": f"{run.steps} steps in {run.seconds / 60:.1f} minutes on {run.device}"
         + (", starting from another model's weights" if run.origin else ""),
     }
@@ -73,6 +73,7 @@ def say_validation(manifest: Manifest) -> None:
     ]
     header, *rows = table if len(names) <= WIDEST_TABLE else zip(*table, strict=True)
     before = ", before the last phase trained on them" if manifest.settings.training.last_phase else ""
-    say_table(f"Validation Dice on {scores.scans} whole scans{before}:", list(map(str, header)), rows)
+    where = "scans, inside their masks only" if scores.masked else "whole scans"
+    say_table(f"Validation Dice on {scores.scans} {where}{before}:", list(map(str, header)), rows)
     if not manifest.fusions[-1].fitted and not manifest.settings.planes.pictures:
         say("The fitted fusion was not clearly better, so the model keeps averaging's weights.")

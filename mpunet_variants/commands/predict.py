@@ -10,6 +10,8 @@ from mpunet_variants.errors import raise_all, unknown
 from mpunet_variants.formats.writing import LABEL_FORMATS
 from mpunet_variants.inference.batch import Batch, Request, Tally, file_name
 from mpunet_variants.inference.batch_inputs import Scans, find_scans
+from mpunet_variants.inference.model_file import Manifest
+from mpunet_variants.planning.project import CONFIG, MODEL_NAME, Project
 from mpunet_variants.reports.overlays import thumbnail
 from mpunet_variants.reports.quality import PAGE, TABLE, write_overview
 from mpunet_variants.settings.config_file import validated
@@ -17,6 +19,7 @@ from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import listed, notice, progress, say, warn
 from mpunet_variants.support.files import PathLike, as_paths, check_writable
 from mpunet_variants.support.machine import cores, nvidia_gpus
+from mpunet_variants.training.in_effect import edits_since
 
 SCANS_PER_TASK = 25  # on a cluster: enough to pay for loading the model
 
@@ -54,6 +57,7 @@ def predict(
     batch, tally = Batch(request), Tally()
     scans = find_scans(paths, batch.segmenter.manifest, reading, folder, tally.failures)
     batch.check_outputs(scans, paths)
+    _warn_of_edits(Path(model), batch.segmenter.manifest)
     if scans:
         check_writable(folder)
         with batch.folder.reserved(batch.recipes, scans, overwrite=overwrite):
@@ -61,6 +65,13 @@ def predict(
         _report(batch, tally)
     raise_all(tally.failures)
     return {case: folder / file_name(case, scan, label_format) for case, scan in scans.items()}
+
+
+def _warn_of_edits(project: Path, manifest: Manifest) -> None:
+    if (project / CONFIG).is_file() and (project / MODEL_NAME).is_file():
+        keys = edits_since(Project(project).settings(), manifest.settings, manifest.run.scale, manifest.run.origin)
+        if edited := listed(sorted(keys - {"data.classes"})):  # of which `Segmenter` has warned
+            warn(f"{project / CONFIG} has changed since training ({edited}). To apply that, train with --restart.")
 
 
 def _here(batch: Batch, scans: Scans) -> Tally:

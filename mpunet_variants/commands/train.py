@@ -12,6 +12,7 @@ from mpunet_variants.networks.registry import find_architecture
 from mpunet_variants.planning.project import CASES, CHECKPOINT, MODEL_NAME, Project
 from mpunet_variants.reports.history import write_history_plot
 from mpunet_variants.support.console import say
+from mpunet_variants.support.extras import check_training_is_installed
 from mpunet_variants.support.files import PathLike, locked
 from mpunet_variants.training.history import HISTORY
 from mpunet_variants.training.job import Job, check_budget, discard_checkpoint
@@ -35,6 +36,7 @@ def train(
         model = train("study", minutes=15)
     """
     started = started or time.monotonic()
+    check_training_is_installed()
     check_budget(minutes, steps)
     folder = Path(project)
     settings, cases = Project(folder).read()

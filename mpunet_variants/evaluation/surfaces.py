@@ -12,6 +12,7 @@ from skimage.measure import find_contours, marching_cubes
 
 # A distance of exactly the tolerance counts as within it, however the header was rounded.
 ROUNDING = 1e-6
+SLAB_VOXELS = 2**22  # coded at once: whole masks of a large scan would take gigabytes
 
 
 @dataclass(frozen=True)
@@ -38,19 +39,30 @@ class Distances:
 def surface_distances(a: np.ndarray, b: np.ndarray, steps_mm: np.ndarray) -> Distances:
     """Compare two masks that are not empty, in 2D or 3D. `steps_mm` has each axis's world step as a column."""
     area_of_code = element_areas(np.linalg.norm(steps_mm, axis=0))
-    codes = [_corner_codes(mask) for mask in (a, b)]
-    borders = [(code != 0) & (code != len(area_of_code) - 1) for code in codes]
-    cells = [np.flatnonzero(border) for border in borders]
-    points = [np.stack(np.unravel_index(cell, codes[0].shape), axis=-1) @ steps_mm.T for cell in cells]
+    cells, codes = zip(_surface(a), _surface(b), strict=True)
+    points = [np.stack(np.unravel_index(cell, np.add(a.shape, 1)), axis=-1) @ steps_mm.T for cell in cells]
     distances = []
     for own, other in ((0, 1), (1, 0)):
-        apart = ~borders[other].reshape(-1)[cells[own]]  # most elements of a good prediction coincide
+        nearest = cells[other].take(np.searchsorted(cells[other], cells[own]), mode="clip")
+        apart = nearest != cells[own]  # most elements of a good prediction coincide
         found = np.zeros(len(apart))
         tree = KDTree(points[other], balanced_tree=False, compact_nodes=False)
         found[apart] = tree.query(points[own][apart])[0]
         distances.append(found)
-    areas = (area_of_code[code.reshape(-1)[cell]] for code, cell in zip(codes, cells, strict=True))
-    return Distances(tuple(distances), tuple(areas))
+    return Distances(tuple(distances), tuple(area_of_code[code] for code in codes))
+
+
+def _surface(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The flat index, in rising order, and the code of each corner between voxels that the surface passes."""
+    step = max(1, SLAB_VOXELS // mask[0].size)
+    cells, codes = [], []
+    for start in range(0, len(mask) + 1, step):
+        before = min(start, 1)  # a corner touches the plane before it too
+        slab = _corner_codes(mask[start - before : start + step])[before : before + step]
+        found = np.flatnonzero((slab != 0) & (slab != 2**2**mask.ndim - 1))
+        cells.append(found + start * slab[0].size)
+        codes.append(slab.reshape(-1)[found])
+    return np.concatenate(cells), np.concatenate(codes)
 
 
 def _corner_codes(mask: np.ndarray) -> np.ndarray:

@@ -37,6 +37,7 @@ class Validation(Section):
     views: list[list[float | None]]
     average: list[float | None]
     fusion: list[float | None]
+    masked: bool = False  # whether masks limited the scoring to a part of each scan
 
 
 def mean_dice(per_class: list[float | None]) -> float:

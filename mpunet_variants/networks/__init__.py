@@ -1,4 +1,4 @@
-"""The 2D cores and their registry. Keras is imported only when a network is built."""
+"""The 2D architectures and their registry. Keras is imported only when a network is built."""
 
 from typing import TYPE_CHECKING
 
@@ -11,9 +11,12 @@ __all__ = ["architecture_names", "build", "register"]
 
 
 def build(name: str, *, channels: int, classes: int, preset: str = "fast") -> "keras.Model":
-    """Return a core as a Keras model from (rows, columns, channels) to (rows, columns, classes) probabilities.
+    """Return a Keras model from (n, rows, columns, channels) to (n, rows, columns, classes) probabilities.
 
-    `classes` includes the background.
+    `classes` includes the background. `paper` gives the published size. `fast` gives a small default, 16 to 64 filters
+    in four levels for `unet`; a project plans its own size from its scans, which `mpv info` shows. ::
+
+        network = build("unet3plus", channels=1, classes=3, preset="paper")
     """
     from mpunet_variants.networks.assembly import assemble
 

@@ -1,4 +1,4 @@
-"""Put a stem in front of a core and heads behind it."""
+"""Put a stem in front of an architecture and heads behind it."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The retina paper's cores: chains of U's, each of which reads the features of the one before."""
+"""The retina paper's architectures: chains of U's, each of which reads the features of the one before."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,7 @@
 """Write a Keras network as an ONNX graph from (n, channels, rows, columns) to (n, rows, columns, classes).
 
-Translating the cores' few layers directly takes milliseconds on any back end, and yields a channels-first
-graph that ONNX Runtime fuses whole. A user's core with other layers goes through Keras's exporter.
+Translating the built-in layers directly takes milliseconds on any back end, and yields a channels-first
+graph that ONNX Runtime fuses whole. A user's architecture with other layers goes through Keras's exporter.
 """
 
 import math
@@ -86,7 +86,9 @@ def _through_keras(network: Any, layer: str) -> bytes:
         try:
             wrapped.export(str(path), format="onnx", verbose=False, input_signature=signature)
         except ImportError as error:
-            raise MpvError(f"Exporting this core's {layer} layer needs the `custom` extra. Install it.") from error
+            raise MpvError(
+                f"Exporting this architecture's {layer} layer needs the `custom` extra. Install it."
+            ) from error
         return path.read_bytes()
 
 

@@ -1,4 +1,4 @@
-"""Layers that the cores share."""
+"""Layers that the architectures share."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Which cores there are, and how large each is under each preset."""
+"""Which architectures there are, and how large each is under each preset."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,6 +21,10 @@ class Architecture:
     paper: dict[str, Any] = field(default_factory=dict)
     fast_share: float = 1  # of the plain U's width, for about the same cost
     chain: dict[str, Any] = field(default_factory=dict)  # under both presets
+
+    @property
+    def is_built_in(self) -> bool:
+        return isinstance(self.body, str) and self.body.startswith((_KNEE, _RETINA))
 
 
 def _bcdu(fast_share: float, **chain: Any) -> Architecture:
@@ -48,11 +52,11 @@ def architecture_names() -> list[str]:
 
 
 def register(name: str) -> Callable[[Body], Body]:
-    """Decorate `body(x, settings) -> [features, ...]` to use it as a core under `name`."""
+    """Decorate `body(x, settings) -> [features, ...]` to use it as an architecture under `name`."""
 
     def add(body: Body) -> Body:
         if name.lower() in _ARCHITECTURES:
-            raise MpvError(f"A core named '{name}' already exists. Choose another name.")
+            raise MpvError(f"An architecture named '{name}' already exists. Choose another name.")
         _ARCHITECTURES[name.lower()] = Architecture(body)
         return body
 
@@ -63,7 +67,7 @@ def find_architecture(name: str) -> Architecture:
     if ":" in name:
         return Architecture(name)
     if name.lower() not in _ARCHITECTURES:
-        raise unknown("core", name, _ARCHITECTURES)
+        raise unknown("architecture", name, _ARCHITECTURES)
     return _ARCHITECTURES[name.lower()]
 
 
@@ -72,20 +76,21 @@ def architecture_body(name: str) -> Body:
     try:
         return resolve_name(body) if isinstance(body, str) else body
     except (ImportError, AttributeError, ValueError) as error:
-        raise MpvError(f"Cannot import the core '{name}': {error}. Put its module on PYTHONPATH.") from error
+        raise MpvError(f"Cannot import the architecture '{name}': {error}. Put its module on PYTHONPATH.") from error
 
 
 def network_settings(name: str, preset: str, plain: Network | None = None) -> Network:
-    """A core's settings under a preset. Under `fast` they follow from `plain`, the plain U's planned size."""
-    core = find_architecture(name)
+    """An architecture's settings under a preset. Under `fast` they follow from `plain`, the plain U's planned size."""
+    architecture = find_architecture(name)
     name = name if ":" in name else name.lower()
     if preset not in ("fast", "paper"):
         raise unknown("preset", preset, ["fast", "paper"])
     plain = plain or Network()
     # Vector instructions work on eight filters at a time, and a stem packs several pixels into each position.
-    fast = plain.model_dump() | {"width": 8 * max(min(2, plain.stem), round(plain.width * core.fast_share / 8))}
-    values: dict[str, Any] = (PAPER | core.paper if preset == "paper" else fast) | core.chain | {"core": name}
-    if depths := core.chain.get("depths"):
+    vectors = max(min(2, plain.stem), round(plain.width * architecture.fast_share / 8))
+    values = PAPER | architecture.paper if preset == "paper" else plain.model_dump() | {"width": 8 * vectors}
+    values |= architecture.chain | {"core": name}
+    if depths := architecture.chain.get("depths"):
         if values["stem"] > 1 and min(depths) > 1:  # the stem stands in for the top level
             depths = tuple(depth - 1 for depth in depths)
         values |= {"depths": depths, "levels": min(depths) + 1}

@@ -1,4 +1,4 @@
-"""The knee paper's cores: UNet, UNet2+ and UNet3+, the last two also with deep supervision."""
+"""The knee paper's architectures: UNet, UNet2+ and UNet3+, the last two also with deep supervision."""
 
 from typing import Any
 

@@ -24,7 +24,7 @@ SEARCH_FROM_PIXELS = 2e6  # in one view; below this a dense pass takes under a s
 SEARCH_BELOW_SHARE = 0.15  # of foreground; above this the region is most of the scan
 BLOCK_PIXELS = 4
 THIN_PIXELS = 4.5  # in a picture, structures narrower than this need the full resolution
-WIDE_PIXELS = 24  # and those wider are organs, which need a wide view and have an upright
+WIDE_PIXELS = 24  # and those wider are organs, which need a wide receptive field and always lie the same way up
 DETAIL_WIDTHS = 4  # a median over this many widths passes over the widest structure
 FEW_PIXELS = 5e5  # in a picture: further passes then cost little
 
@@ -108,14 +108,17 @@ def _pictures(
     width = 8 / np.pi * sum(sum(scan.counts) for scan in scans) / max(1, sum(scan.outline for scan in scans))
     stem = 1 if width < THIN_PIXELS else 2 if width < WIDE_PIXELS else 4
     sided = has_sided_class(scans, list(data.classes))
-    upright = width >= WIDE_PIXELS or sided
+    fixed_orientation = width >= WIDE_PIXELS or sided
     pixels = np.median([scan.grid.size for scan in scans])
-    planes |= {"crop": {1: 64, 2: 96, 4: 192}[stem], "passes": 1 if upright else 4 if pixels < FEW_PIXELS else 2}
+    planes |= {
+        "crop": {1: 64, 2: 96, 4: 192}[stem],
+        "passes": 1 if fixed_orientation else 4 if pixels < FEW_PIXELS else 2,
+    }
     planes |= {"detail_radius": None if stem == 4 else int(DETAIL_WIDTHS * max(width, 3))}
     return {
         "planes": planes,
         "network": Network(stem=stem, width=32, levels=5) if stem == 4 else Network(stem=stem),
-        "augmentation": {"quarter_turns": not upright, "mirror": not sided, "intensity": 0.3},
+        "augmentation": {"quarter_turns": not fixed_orientation, "mirror": not sided, "intensity": 0.3},
         "training": {"minutes": 20, "batch_size": 4 if stem == 2 else 6},
     }
 
@@ -139,7 +142,7 @@ def has_sided_class(scans: list[CaseProperties], classes: list[int]) -> bool:
 
 
 def localiser_settings(settings: Settings) -> Settings:
-    """The coarse pass is the same pipeline, with a small U, one view and no search of its own."""
+    """The localiser is trained like the main network, as a small U with one view."""
     block_mm, planes = settings.search.block_mm, settings.planes
     assert block_mm
     return Settings.model_validate(

@@ -85,7 +85,7 @@ class Data(Reading):
 
 
 class Network(Section):
-    core: str = Field("unet", description="A built-in core, or your own as module:function.")
+    core: str = Field("unet", description="A built-in architecture, or your own as module:function.")
     width: float = Field(16, ge=1, le=1024, description="Filters at the top level; each level down doubles them.")
     max_width: int = Field(64, ge=1, le=8192, description="No level gets more filters than this.")
     levels: int = Field(4, ge=2, le=7, description="Resolutions in the U.")
@@ -116,7 +116,7 @@ class Planes(Section):
     )
     pixel_mm: float = Field(gt=0, description="Distance between a plane's pixels.")
     step_mm: float = Field(gt=0, description="Distance between planes.")
-    context: int = Field(3, ge=0, le=16, description="Neighbouring planes on each side that the network also sees.")
+    context: int = Field(3, ge=0, le=16, description="2.5D input: neighbouring planes on each side of a slice.")
     crop: int = Field(ge=8, le=2048, description="Side of a training slice, in pixels.")
     stored_slices: bool = Field(False, description="The first view is the scan's own slices: for thick slices.")
     align_degrees: float = Field(
@@ -131,7 +131,7 @@ class Planes(Section):
     detail_radius: int | None = Field(
         None, ge=1, le=100, description="Pictures: add each channel's contrast with the median within so many pixels."
     )
-    passes: int = Field(1, ge=1, le=8, description="Pictures: predict this many turned or flipped copies, and average.")
+    passes: int = Field(1, ge=1, le=8, description="Pictures: test-time augmentation, by so many turns and flips.")
     patch_stride: int | None = Field(
         None, ge=1, description="Pictures: predict crops this far apart, and average them; null: all at once."
     )
@@ -160,12 +160,12 @@ class Planes(Section):
 
 
 class Augmentation(Section):
-    posed: float = Field(0.5, ge=0, le=1, description="Share of slices that are tilted, spun, zoomed or mirrored.")
+    posed: float = Field(0.5, ge=0, le=1, description="Share of slices with a random affine transformation.")
     tilt_degrees: float = Field(10, ge=0, le=180, description="Standard deviation of a plane's tilt.")
     spin_degrees: float = Field(10, ge=0, le=180, description="Standard deviation of its turn about the normal.")
     zoom: float = Field(0.1, ge=0, le=1, description="Largest change of scale along each axis, as a logarithm.")
     mirror: bool = Field(False, description="Swap left and right; planned off where a class keeps to one side.")
-    quarter_turns: bool = Field(False, description="Turn and flip slices at random: for structures with no upright.")
+    quarter_turns: bool = Field(False, description="Turn slices by multiples of 90 degrees, and flip them, at random.")
     intensity: float = Field(0.15, ge=0, le=2, description="Standard deviation of random gain and offset.")
     elastic_probability: float = Field(1 / 3, ge=0, le=1, description="Share of slices that are deformed.")
     elastic_alpha: Range = Field((0, 100), description="Range of the deformation's strength.")
@@ -205,7 +205,7 @@ class Training(Section):
     )
 
     remove_islands: bool = Field(
-        False, description="Predictions lose pieces unlike any in the training labels, where validation shows no loss."
+        False, description="Remove connected components unlike any in the training labels, if validation loses nothing."
     )
 
     @property
@@ -222,9 +222,9 @@ class Training(Section):
 
 class Search(Section):
     block_mm: float | None = Field(
-        None, gt=0, description="Voxel size of a coarse pass that says where to look, and for what; null: none."
+        None, gt=0, description="Voxel size of the localiser, a cascade's low-resolution first stage; null: none."
     )
-    budget: float = Field(0.15, gt=0, le=0.5, description="Share of the budget that trains the coarse pass.")
+    budget: float = Field(0.15, gt=0, le=0.5, description="Share of the budget that trains the localiser.")
 
 
 class Settings(Section):
@@ -245,7 +245,7 @@ class Settings(Section):
         if self.training.placement == "patches" and not self.planes.pictures:
             raise ValueError("the placement 'patches' is for pictures only")
         if self.planes.pictures and self.search.block_mm:
-            raise ValueError("pictures have no coarse pass, so block_mm must be null")
+            raise ValueError("pictures have no localiser, so block_mm must be null")
         return self
 
     @property
@@ -254,7 +254,7 @@ class Settings(Section):
 
     @property
     def input_channels(self) -> int:
-        """Each plane's channels, then the coarse pass's hint for each class."""
+        """Each plane's channels, then the localiser's prior probability of each class."""
         return self.image_channels + (len(self.data.classes) if self.search.block_mm else 0)
 
     @property

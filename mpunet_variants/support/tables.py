@@ -46,7 +46,7 @@ def header_and_lines(
 
 def _csv_readings(path: Path) -> Iterator[list[list[str]]]:
     """A text file's lines, by each separator in turn."""
-    text = read_text(path)
+    text = re.sub(r"(?m)^```\w*\s*$", "", read_text(path))  # a table may be pasted with its Markdown fence
     for separator in SEPARATORS:
         try:
             yield list(csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True))

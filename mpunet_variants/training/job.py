@@ -20,7 +20,6 @@ from mpunet_variants.inference.model_file import (
     WEIGHTS,
     Manifest,
     ModelFile,
-    Origin,
     TrainingRun,
     model_bytes,
 )
@@ -28,7 +27,7 @@ from mpunet_variants.planes.views import check_extent
 from mpunet_variants.planning.descriptions import describe_budget, describe_plan
 from mpunet_variants.planning.plan import localiser_settings
 from mpunet_variants.planning.project import CASES, CHECKPOINT, CONFIG, MODEL_NAME
-from mpunet_variants.settings.config_file import changed, differences
+from mpunet_variants.settings.config_file import changed
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.console import listed, say, warn
 from mpunet_variants.support.files import digest_text
@@ -39,9 +38,8 @@ from mpunet_variants.training.checkpoint import Checkpoint, State
 from mpunet_variants.training.checkpointer import Checkpointer
 from mpunet_variants.training.data import TrainingData
 from mpunet_variants.training.history import HISTORY, HISTORY_PLOT
+from mpunet_variants.training.in_effect import edits_since, in_effect
 from mpunet_variants.training.starting_model import StartingModel
-
-FINE_TUNING_RATE = 0.3  # of the planned one: a few scans at the full rate undo what many taught
 
 
 def discard_checkpoint(folder: Path) -> None:
@@ -140,7 +138,7 @@ class Job:
         origin, weights, localiser_weights = self.start or (None, [], [])
         scale = self.settings.training.gpu_scale if on_gpu else 1
         state = State(
-            settings=_in_effect(self.settings, scale, origin),
+            settings=in_effect(self.settings, scale, origin),
             origin=origin,
             data_digest=self._data_digest,
             minutes=self.settings.training.minutes,
@@ -163,10 +161,7 @@ class Job:
     def _check_unchanged(self, used: Settings, run: State | TrainingRun, name: str) -> None:
         if self.start and self.start.origin.digest != (run.origin.digest if run.origin else None):
             raise MpvError(f"{self.folder / name} did not start from that model. To replace it, add --restart.")
-        keys = set(differences(_in_effect(self.settings, run.scale, run.origin), used))
-        keys -= {"training.minutes", "preset", "format"}
-        if self.settings.data.classes.keys() == used.data.classes.keys():  # only their names differ
-            keys.discard("data.classes")
+        keys = edits_since(self.settings, used, run.scale, run.origin)
         if self.chosen_keys is not None and used.format < self.settings.format:
             keys = {key for key in keys if key in self.chosen_keys or key.startswith(("data.", "seed"))}
         if keys or run.data_digest != self._data_digest:
@@ -190,6 +185,7 @@ class Job:
         assert state.main and state.validation
         settings, channel_files = state.settings, all(map(has_channel_files, self.cases))
         cases = [self.case_properties[case.name] for case in self.cases]
+        masked = any(case.mask for case in self.cases if case.role == VALIDATION)
         return Manifest(
             settings=settings,
             fusions=state.fusions,
@@ -197,7 +193,7 @@ class Job:
             if state.localiser
             else None,
             fingerprint=fingerprint_of(cases, list(settings.data.classes), channel_files=channel_files),
-            validation=state.validation,
+            validation=state.validation.model_copy(update={"masked": masked}),
             postprocessing=state.postprocessing,
             run=TrainingRun(
                 budget=(state.minutes, state.steps),
@@ -211,15 +207,3 @@ class Job:
                 data_digest=self._data_digest,
             ),
         )
-
-
-def _in_effect(settings: Settings, scale: int, origin: Origin | None) -> Settings:
-    """A GPU scales the network and the batch; a model to fine-tune brings its own network."""
-    network, batch = settings.network, settings.training.batch_size
-    scaled = changed(
-        settings, width=network.width * scale, max_width=network.max_width * scale, batch_size=batch * scale
-    )
-    if not origin:
-        return scaled
-    gentler = changed(scaled, learning_rate=FINE_TUNING_RATE * settings.training.learning_rate)
-    return gentler.model_copy(update={"network": origin.settings.network})

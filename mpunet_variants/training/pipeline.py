@@ -12,7 +12,7 @@ from mpunet_variants.training.island_rules import learn_island_rules
 from mpunet_variants.training.localiser import train_localiser, with_priors
 from mpunet_variants.training.loop import Loop
 from mpunet_variants.training.margins import find_margins
-from mpunet_variants.training.starting import start_trainer
+from mpunet_variants.training.starting import check_export, start_trainer
 from mpunet_variants.training.validation import validate
 
 LAST_STRENGTH = 0.4  # of the augmentation: the network ends on slices like those that it will be given
@@ -28,6 +28,7 @@ def run_pipeline(data: TrainingData, checkpointer: Checkpointer, after_epoch: Ca
     checkpoint, settings = checkpointer.checkpoint, data.settings
     state, data = checkpoint.state, data.preprocessed()
     if state.stage == "localiser":
+        check_export(settings)
         checkpoint.localiser = train_localiser(data, checkpointer) if settings.search.block_mm else None
         state.stage = "margins"
     if checkpoint.localiser:

@@ -1,7 +1,13 @@
 """A network ready for its next step: new, taken over from another model, or restored from the checkpoint."""
 
+import numpy as np
+
+from mpunet_variants.errors import MpvError
+from mpunet_variants.inference.runtime import Runtime
 from mpunet_variants.networks.assembly import set_head_bias
 from mpunet_variants.networks.backend import ON_GPU
+from mpunet_variants.networks.registry import find_architecture
+from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.console import listed, say
 from mpunet_variants.training.batches import VALIDATION_STREAM
 from mpunet_variants.training.checkpoint import Checkpoint, Progress, Weights
@@ -10,6 +16,23 @@ from mpunet_variants.training.fine_tuning import match_polarity, matching_classe
 from mpunet_variants.training.trainer import Trainer
 
 POLARITY_BATCHES = 12  # of two slices, which always fit in memory
+
+
+def check_export(settings: Settings) -> None:
+    """A user's architecture must run in ONNX Runtime. Validation would show that only late in the budget."""
+    if find_architecture(settings.network.core).is_built_in:
+        return
+    trainer = Trainer(settings)
+    pixels = np.zeros((1, settings.input_channels, settings.crop, 2 * settings.crop), np.float32)
+    try:
+        Runtime(trainer.exported().graph, settings.data.class_count).run(pixels)
+    except MpvError:
+        raise
+    except Exception as error:  # Keras's exporter and ONNX Runtime each have their own
+        raise MpvError(
+            f"The architecture '{settings.network.core}' cannot be exported to ONNX and run on slices of any size "
+            f"({str(error).strip()[:300]}). Replace the layer at fault; docs/networks.md lists those that always work."
+        ) from error
 
 
 def start_trainer(data: TrainingData, checkpoint: Checkpoint, *, localiser: bool) -> tuple[Trainer, Progress]:

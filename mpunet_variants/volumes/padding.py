@@ -18,16 +18,14 @@ COLUMN_SHARE = 0.9  # of a circle's fill, which runs through every slice
 FLOOR_GAP = 0.5  # of the spread: a darkest value this near to the other voxels is the scan's own
 
 
-def unpadded(image: Image, *, keep_own: bool = False) -> Image:
-    """The image without borders and fill, scaled by what remains.
-
-    `keep_own` spares those that the scan may have come with, as it always does in a picture.
-    """
-    image = without_borders(image, keep_own=keep_own or image.grid.is_picture)
-    return image if image.grid.is_picture else without_fill(image, keep_own=keep_own)
+def unpadded(image: Image) -> Image:
+    """The image without borders and, in a volume, without fill; scaled by what remains."""
+    image = without_borders(image, keep_own=False)
+    return image if image.grid.is_picture else without_fill(image, keep_own=False)
 
 
 def without_borders(image: Image, *, keep_own: bool) -> Image:
+    """`keep_own` spares those that the scan may have come with."""
     box: Box = inner_box(image.voxels)
     if keep_own and image.voxels[box].shape != image.voxels.shape:
         box = with_own_borders(image.voxels, box)

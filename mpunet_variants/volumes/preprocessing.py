@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mpunet_variants.settings.schema import Planes
+from mpunet_variants.support.extras import check_pictures_are_installed
 from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.volumes.volume import Image
 
@@ -27,6 +28,7 @@ def prepared(image: Image, planes: Planes) -> Image:
 
 def with_detail(image: Image, radius: int) -> Image:
     """Add a channel for each: its relative difference from the median around it, which no lamp or pigment changes."""
+    check_pictures_are_installed()
     import cv2  # Deferred: volumes do without it.
 
     flat, count = image.grid.flat_axis, image.channels
@@ -52,6 +54,7 @@ def with_detail(image: Image, radius: int) -> Image:
 
 def equalised(image: Image) -> Image:
     """The retina paper's: grey, stretched to 8 bits, CLAHE and gamma. The network sees the result divided by 255."""
+    check_pictures_are_installed()
     import cv2  # Deferred: volumes do without it.
 
     flat = image.grid.flat_axis

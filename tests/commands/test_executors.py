@@ -85,13 +85,20 @@ def test_a_worker_killed_mid_fold_loses_nothing(scheduler, blobs, unseen, tmp_pa
         np.testing.assert_array_equal(voxels_of(far[case]), voxels_of(near[case]))
 
 
-def test_several_gpus_get_a_process_each(monkeypatch):
+def gpu_once_both_run(folder, name):
+    """Waits for the other task, so that one process cannot take both."""
+    (folder / name).touch()
+    while len(list(folder.iterdir())) < 2:
+        time.sleep(0.02)
+    return os.environ["CUDA_VISIBLE_DEVICES"]
+
+
+def test_several_gpus_get_a_process_each(monkeypatch, tmp_path):
     monkeypatch.setattr(executors, "nvidia_gpus", lambda: ["4", "7"])
-    tasks = {index: partial(os.getenv, "CUDA_VISIBLE_DEVICES") for index in range(4)} | {"bad": partial(int, "x")}
+    tasks = {name: partial(gpu_once_both_run, tmp_path, name) for name in "ab"} | {"bad": partial(int, "x")}
     results = dict(executors.run_tasks(tasks, None))
     assert isinstance(results.pop("bad"), ValueError)
-    assert len(results) == 4
-    assert set(results.values()) <= {"4", "7"}
+    assert sorted(results.values()) == ["4", "7"]
 
 
 @pytest.mark.parametrize(("where", "line"), [("slurm", "#SBATCH -p gpu"), ("PBS", "#PBS -q gpu")])

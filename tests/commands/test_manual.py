@@ -1,15 +1,17 @@
 """The manual's examples work, and its pages keep up with the code."""
 
+import json
 import re
 import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.main import get_command
 
 import mpunet_variants as mpv
-from helpers import TINY, printed
+from helpers import TINY, printed, voxels_of
 from mpunet_variants.cli.app import app
 from mpunet_variants.settings.config_file import SECTIONS
 from mpunet_variants.synthesis.phantoms import write_phantoms
@@ -38,11 +40,34 @@ def files(tmp_path, monkeypatch):
     write_retinas(Path("retinas"), range(3))
 
 
-@pytest.mark.parametrize("page", ["python.md", "cores.md"])
-def test_the_python_examples_run(page, files):
+def names_after(code):
     names = {}
-    exec("\n".join(blocks(DOCS / page, "python")), names)
-    assert names["model"]
+    exec("\n".join(code), names)
+    return names
+
+
+def test_the_python_examples_run(files):
+    names = names_after(blocks(DOCS / "python.md", "python"))
+    np.testing.assert_array_equal(names["labels"], voxels_of(names["paths"]["knee"]))
+    assert names["probabilities"].shape == (*names["scan"].shape, 4)
+    assert names["scores"]["label"].tolist() == names["measures"]["label"].tolist() == [1, 2, 3]
+    assert Path("comparison/report.html").is_file()
+
+
+def test_the_example_architecture_builds():
+    model = names_after(blocks(DOCS / "networks.md", "python"))["model"]
+    assert model.output_shape == (None, None, None, 3)
+    assert [layer.filters for layer in model.layers if hasattr(layer, "filters")] == [16, 16, 16, 16, 3]
+
+
+def test_the_notebook_runs(tmp_path, monkeypatch):
+    """On coarser phantoms, for fewer steps."""
+    monkeypatch.chdir(tmp_path)
+    cells = json.loads((ROOT / "examples/in_memory.ipynb").read_text())["cells"]
+    first, *others = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    names = names_after([first, "STEPS, VOXEL_MM = 10, (3, 3, 3)", *others])
+    assert names["labels"].shape == names["scan"].shape
+    assert names["scores"]["name"].tolist() == names["measures"]["name"].tolist() == list(names["CLASSES"].values())
 
 
 def test_the_commands_run_and_name_the_next_step(files):

@@ -90,11 +90,13 @@ def test_a_class_that_a_picture_lacks_still_has_its_pixels_pooled(tmp_path):
 def test_a_large_picture_is_tiled_without_seams(retina, tmp_path, monkeypatch):
     image, segmenter = image_at(put(tmp_path / "a.png", vessels(1, (301, 333))[0])), mpv.Segmenter(retina / "p")
     whole = segmenter.predict(image, probabilities=True).probability(1)
-    shapes, network = [], segmenter.runtime.run
-    monkeypatch.setattr(segmenter.runtime, "run", lambda pixels: shapes.append(pixels.shape) or network(pixels))
+    shapes, network = [], segmenter.predictor.runtime.run
+    monkeypatch.setattr(
+        segmenter.predictor.runtime, "run", lambda pixels: shapes.append(pixels.shape) or network(pixels)
+    )
     monkeypatch.setattr(stacks, "TILE", 32)
-    segmenter.runtime.most_rows = 30_000
-    np.testing.assert_allclose(segmenter.predict(image, probabilities=True).probability(1), whole, atol=2)
+    segmenter.predictor.most_rows = 30_000
+    np.testing.assert_allclose(segmenter.predict(image, probabilities=True).probability(1), whole, atol=2.01 / 65535)
     assert max(max(shape[2:]) for shape in shapes) < 150
 
 

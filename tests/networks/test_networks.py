@@ -11,6 +11,7 @@ from mpunet_variants.networks.assembly import assemble
 from mpunet_variants.networks.backend import keras, layers, ops
 from mpunet_variants.networks.onnx_export import to_onnx
 from mpunet_variants.settings.schema import Network
+from mpunet_variants.training.checkpoint import Checkpoint
 from mpunet_variants.training.losses import segmentation_loss
 from mpunet_variants.training.optimizers import orthogonalised
 
@@ -80,6 +81,14 @@ def test_a_users_core_trains_by_name_and_its_model_needs_no_import(blobs, unseen
     assert run("predict", tmp_path / "p", unseen / "images", "-o", tmp_path / "o").returncode == 0
 
 
+def test_an_architecture_that_cannot_be_exported_is_refused_before_training(blobs, tmp_path, monkeypatch):
+    mpv.init_project(tmp_path / "p", blobs, model="test_networks:two_convolutions", views=1, settings=TINY)
+    monkeypatch.setattr("mpunet_variants.training.trainer.to_onnx", lambda network: b"no graph")
+    with pytest.raises(mpv.MpvError, match="two_convolutions' cannot be exported to ONNX"):
+        mpv.train(tmp_path / "p", steps=5)
+    assert Checkpoint.load(tmp_path / "p/checkpoint.npz").state.main is None
+
+
 def test_other_layers_are_exported_by_keras():
     pytest.importorskip("tf2onnx")
     networks.register("leaky")(lambda x, settings: [layers.LeakyReLU(0.1)(layers.Conv2D(4, 3, padding="same")(x))])
@@ -89,7 +98,7 @@ def test_other_layers_are_exported_by_keras():
 def test_a_misspelt_core_gets_the_nearest_name(blobs, tmp_path):
     result = run("init-project", tmp_path / "p", "--data", blobs, "--model", "unet2plu", *TINY_FLAGS)
     assert result.returncode == 1
-    assert result.stderr == "Error: Unknown core 'unet2plu'. Did you mean 'unet2plus'?\n"
+    assert result.stderr == "Error: Unknown architecture 'unet2plu'. Did you mean 'unet2plus'?\n"
 
 
 def test_orthogonalising_keeps_directions_and_evens_their_lengths():

@@ -11,9 +11,9 @@ import helpers
 from helpers import save
 from mpunet_variants.cohort.cache import Cache
 from mpunet_variants.cohort.cases import Case
+from mpunet_variants.cohort.fingerprint import span
 from mpunet_variants.cohort.survey import survey
 from mpunet_variants.errors import MpvError
-from mpunet_variants.formats.writing import WHOLE
 from mpunet_variants.inference.segmenter import Segmenter
 from mpunet_variants.settings.schema import Reading
 from mpunet_variants.volumes.grid import Grid
@@ -62,16 +62,16 @@ def test_padding_changes_no_label_or_map(seed, trained):
     voxels, _, affine = blob_scan(seed)
     larger, moved, box = padded(voxels, affine, rng, *([] if seed % 2 else [(-1024, 3000), 2]))
     plain, found = segmenter.predict(image_of(voxels, affine)), segmenter.predict(image_of(larger, moved))
-    assert plain.counts.any()
+    assert plain.to_array().any()
     for read, outside in [
-        (lambda prediction: prediction.labels.indices, 0),
-        (lambda prediction: prediction.probability(0), WHOLE),
+        (lambda prediction: prediction.to_array(), 0),
+        (lambda prediction: prediction.probability(0), 1),
         (lambda prediction: prediction.uncertainty(), 0),
     ]:
-        expected = np.full(larger.shape, outside)
-        expected[box] = Grid(voxels.shape, affine).from_canonical(read(plain))
-        np.testing.assert_array_equal(Grid(larger.shape, moved).from_canonical(read(found)), expected)
-    assert (found.flags, found.notes) == (plain.flags, plain.notes)
+        expected = np.full(larger.shape, outside, np.float32)
+        expected[box] = read(plain)
+        np.testing.assert_array_equal(read(found), expected)
+    assert (found.flags, found.source.notes) == (plain.flags, plain.source.notes)
 
 
 def test_maps_are_right_without_being_asked_for():
@@ -120,7 +120,35 @@ def test_a_format_1_model_sees_the_borders_that_scans_come_with():
     masked = np.where(np.linalg.norm(np.indices(voxels.shape) - 10, axis=0) < 8, voxels, 0)
     for own in (voxels, zero_planes, masked):
         image = image_of(own, affine)
-        assert Segmenter(FORMAT_1).manifest.seen.as_trained(image) is image
+        assert Segmenter(FORMAT_1).manifest.fingerprint.as_trained(image) is image
+
+
+def format_1_fingerprint(images):
+    grids = [image.grid for image in images]
+    ranges = {
+        "extent_mm": span([grid.extent_mm for grid in grids]),
+        "fingerprint": span([image.fingerprint() for image in images]),
+    }
+    return Segmenter(FORMAT_1).manifest.fingerprint.model_copy(update=ranges)
+
+
+def test_the_training_scans_tell_a_format_1_model_whose_zero_planes_they_are():
+    scans = [helpers.blob_scan(seed) for seed in range(4)]
+    plain = [unpadded(image_of(abs(voxels) + 1, affine)) for voxels, _, affine in scans]
+    with_zeros = [
+        [image_of(np.pad(image.voxels[..., 0], widths), image.grid.voxel_to_world) for image in plain]
+        for widths in ([(2, 2), (0, 0), (0, 0)], (0, 20))
+    ]
+    for images in with_zeros:
+        assert format_1_fingerprint(images).as_trained(images[0]) is images[0]
+    np.testing.assert_array_equal(format_1_fingerprint(plain).as_trained(with_zeros[1][0]).voxels, plain[0].voxels)
+
+
+def test_a_picture_padded_to_a_square_is_the_same_picture():
+    pixels = np.random.default_rng(0).integers(1, 255, (30, 20, 1))
+    found = unpadded(image_of(np.pad(pixels, [(0, 10), (0, 20), (0, 0)]), np.eye(4)))
+    np.testing.assert_array_equal(found.voxels[..., 0], pixels)
+    np.testing.assert_array_equal(found.scaling, image_of(pixels, np.eye(4)).scaling)
 
 
 def surveyed(folder, voxels, labels, affine):
