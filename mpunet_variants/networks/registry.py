@@ -88,7 +88,8 @@ def network_settings(name: str, preset: str, plain: Network | None = None) -> Ne
     plain = plain or Network()
     # Vector instructions work on eight filters at a time, and a stem packs several pixels into each position.
     vectors = max(min(2, plain.stem), round(plain.width * architecture.fast_share / 8))
-    values = PAPER | architecture.paper if preset == "paper" else plain.model_dump() | {"width": 8 * vectors}
+    fast = plain.model_dump() | {"width": 8 * vectors}
+    values: dict[str, Any] = PAPER | architecture.paper if preset == "paper" else fast
     values |= architecture.chain | {"core": name}
     if depths := architecture.chain.get("depths"):
         if values["stem"] > 1 and min(depths) > 1:  # the stem stands in for the top level

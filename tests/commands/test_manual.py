@@ -49,8 +49,8 @@ def names_after(code):
 def test_the_python_examples_run(files):
     names = names_after(blocks(DOCS / "python.md", "python"))
     np.testing.assert_array_equal(names["labels"], voxels_of(names["paths"]["knee"]))
-    assert names["probabilities"].shape == (*names["scan"].shape, 4)
-    assert names["scores"]["label"].tolist() == names["measures"]["label"].tolist() == [1, 2, 3]
+    assert names["probabilities"].shape == (*names["scan"].shape, 5)
+    assert names["scores"]["label"].tolist() == names["measures"]["label"].tolist() == [1, 2, 3, 4]
     assert Path("comparison/report.html").is_file()
 
 

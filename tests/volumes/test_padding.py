@@ -119,8 +119,8 @@ def test_a_format_1_model_sees_the_borders_that_scans_come_with():
     zero_planes = np.pad(abs(voxels[:, :, 1:]), [(1, 0), (0, 3), (0, 0)])
     masked = np.where(np.linalg.norm(np.indices(voxels.shape) - 10, axis=0) < 8, voxels, 0)
     for own in (voxels, zero_planes, masked):
-        image = image_of(own, affine)
-        assert Segmenter(FORMAT_1).manifest.fingerprint.as_trained(image) is image
+        image, other = image_of(own, affine), image_of(own[:, :, :-1], affine)
+        assert format_1_fingerprint([other]).as_trained(image) is image
 
 
 def format_1_fingerprint(images):
