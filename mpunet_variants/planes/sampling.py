@@ -9,6 +9,8 @@ from mpunet_variants.support.kernels import exact_kernel, kernel
 from mpunet_variants.volumes.volume import Image
 
 NO_DISPLACEMENT = np.zeros((2, 0, 0), np.float32)
+PIXELS_AT_ONCE = 512  # long enough to vectorise, and short enough to stay in the first cache
+REACH = np.float32(0.501)  # of a voxel. Planes often fall exactly on its face, where header rounding must not decide
 
 
 def sample_image(
@@ -77,37 +79,52 @@ def sample_classes(
 def _locate(
     matrix: np.ndarray,
     shift: np.ndarray,
-    plane: int,
-    row: int,
+    planes: int,
+    lines: range,
+    columns: int,
     shape: tuple[int, int, int],
     offsets: np.ndarray,
     fractions: np.ndarray,
     inside: np.ndarray,
-) -> None:
-    """Find a row's pixels among the voxels, in loops simple enough to vectorise.
+) -> bool:
+    """Find some lines' pixels among the voxels, in loops simple enough to vectorise; say whether any lies between two.
 
+    Lines run through every plane's first row, then every plane's second: neighbouring planes share cache lines.
     For each axis, `offsets` gets the flat offsets of the voxels below and above, and `fractions` the way between them.
     """
-    columns, stride = len(inside), 1
+    count, stride, total = len(lines) * columns, 1, np.float32(0)
     inside[:] = True
     for axis in range(2, -1, -1):
-        start = matrix[axis, 0] * plane + matrix[axis, 1] * row + matrix[axis, 3]
-        down, across, last = matrix[axis, 1], matrix[axis, 2], shape[axis] - 1
+        down, across, last = matrix[axis, 1], matrix[axis, 2], np.float32(shape[axis] - 1)
         lows, highs, between = offsets[axis, 0], offsets[axis, 1], fractions[axis]
-        for column in range(columns):
-            between[column] = start + across * np.int32(column)
-        if shift.size:
+        for line in lines:
+            row, plane = divmod(line, planes)
+            start = matrix[axis, 0] * plane + down * row + matrix[axis, 3]
+            first = np.uint64((line - lines.start) * columns)
             for column in range(columns):
-                between[column] += down * shift[0, row, column] + across * shift[1, row, column]
-        for column in range(columns):
-            # Planes often fall exactly on a voxel's face; the slack keeps header rounding from deciding.
-            inside[column] &= abs(between[column] - last / 2) <= last / 2 + 0.501
-        for column in range(columns):
-            position = min(max(between[column], np.float32(0)), np.float32(last))
-            low = np.int32(position)
-            lows[column], highs[column] = low * stride, (low + (low < last)) * stride
-            between[column] = position - np.float32(low)
+                between[first + np.uint64(column)] = start + across * np.int32(column)
+            if shift.size:
+                for column in range(columns):
+                    between[first + np.uint64(column)] += down * shift[0, row, column] + across * shift[1, row, column]
+        for n in range(count):
+            inside[n] &= (between[n] >= -REACH) & (between[n] <= last + REACH)
+        for n in range(count):
+            position = min(max(between[n], np.float32(0)), last)
+            low = np.floor(position)
+            lows[n] = np.uint32(np.int32(low)) * np.uint32(stride)
+            highs[n] = np.uint32(np.int32(min(low + np.float32(1), last))) * np.uint32(stride)
+            between[n] = position - low
+            total += between[n]
         stride *= shape[axis]
+    return bool(total > 0)
+
+
+@njit(inline="always")
+def _buffers(columns: int) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+    """How many lines to locate at once, and room for that. Unsigned offsets spare the checks for negative indices."""
+    lines = max(1, PIXELS_AT_ONCE // columns)
+    count = lines * columns
+    return lines, np.empty((3, 2, count), np.uint32), np.empty((3, count), np.float32), np.empty(count, np.bool_)
 
 
 @njit(inline="always")
@@ -119,53 +136,77 @@ def _blend(low: np.float32, high: np.float32, fraction: np.float32) -> np.float3
 def _sample_image(
     voxels: np.ndarray, matrix: np.ndarray, shift: np.ndarray, scaling: np.ndarray, bend: np.float32, out: np.ndarray
 ) -> None:
-    flat, columns = voxels.reshape(-1, voxels.shape[3]), out.shape[3]
-    # Unsigned offsets spare numba's checks for negative indices.
-    at, fractions = np.empty((3, 2, columns), np.uint32), np.empty((3, columns), np.float32)
-    inside = np.empty(columns, np.bool_)
-    for row in range(out.shape[2]):
-        for plane in range(out.shape[0]):  # within a row, neighbouring planes share cache lines
-            _locate(matrix, shift, plane, row, voxels.shape[:3], at, fractions, inside)
-            for c in range(flat.shape[1]):
-                outside, centre, gain = scaling[c, 0], scaling[c, 1], np.float32(1) / scaling[c, 2]
-                for n in range(columns):
-                    value = outside
-                    if inside[n]:
-                        x0, x1, y0, y1 = at[0, 0, n], at[0, 1, n], at[1, 0, n], at[1, 1, n]
-                        z0, z1, fy, fz = at[2, 0, n], at[2, 1, n], fractions[1, n], fractions[2, n]
-                        low = _blend(flat[x0 + y0 + z0, c], flat[x0 + y0 + z1, c], fz)
-                        near = _blend(low, _blend(flat[x0 + y1 + z0, c], flat[x0 + y1 + z1, c], fz), fy)
-                        low = _blend(flat[x1 + y0 + z0, c], flat[x1 + y0 + z1, c], fz)
-                        far = _blend(low, _blend(flat[x1 + y1 + z0, c], flat[x1 + y1 + z1, c], fz), fy)
-                        value = _blend(near, far, fractions[0, n])
-                    value = (value - centre) * gain
-                    if abs(value) > bend:
-                        value = np.sign(value) * bend * (np.float32(1) + np.log(abs(value) / bend))
-                    out[plane, c, row, n] = value
+    planes, channels, rows, columns = out.shape
+    at_once, at, fractions, inside = _buffers(columns)
+    values = np.empty(len(inside), np.float32)
+    for first in range(0, planes * rows, at_once):
+        lines = range(first, min(first + at_once, planes * rows))
+        blends = _locate(matrix, shift, planes, lines, columns, voxels.shape[:3], at, fractions, inside)
+        for c in range(channels):
+            run = values[: len(lines) * columns]
+            _interpolate(voxels.reshape(-1, channels), c, at, fractions, blends, run)
+            _scale(run, inside, scaling[c], bend)
+            for line in lines:
+                row, plane = divmod(line, planes)
+                start = np.uint64((line - first) * columns)
+                for column in range(columns):
+                    out[plane, c, row, column] = values[start + np.uint64(column)]
+
+
+@kernel
+def _interpolate(
+    flat: np.ndarray, c: int, at: np.ndarray, fractions: np.ndarray, blends: bool, values: np.ndarray
+) -> None:
+    if not blends:
+        for n in range(len(values)):
+            values[n] = flat[at[0, 0, n] + at[1, 0, n] + at[2, 0, n], c]
+        return
+    for n in range(len(values)):
+        x0, x1, y0, y1 = at[0, 0, n], at[0, 1, n], at[1, 0, n], at[1, 1, n]
+        z0, z1, fy, fz = at[2, 0, n], at[2, 1, n], fractions[1, n], fractions[2, n]
+        low = _blend(flat[x0 + y0 + z0, c], flat[x0 + y0 + z1, c], fz)
+        near = _blend(low, _blend(flat[x0 + y1 + z0, c], flat[x0 + y1 + z1, c], fz), fy)
+        low = _blend(flat[x1 + y0 + z0, c], flat[x1 + y0 + z1, c], fz)
+        far = _blend(low, _blend(flat[x1 + y1 + z0, c], flat[x1 + y1 + z1, c], fz), fy)
+        values[n] = _blend(near, far, fractions[0, n])
+
+
+@kernel
+def _scale(values: np.ndarray, inside: np.ndarray, scaling: np.ndarray, bend: np.float32) -> None:
+    outside, centre, gain, beyond = scaling[0], scaling[1], np.float32(1) / scaling[2], 0
+    for n in range(len(values)):
+        values[n] = ((values[n] if inside[n] else outside) - centre) * gain
+        beyond += abs(values[n]) > bend
+    n = 0
+    while beyond:  # as a plain loop, the compiler would take every value's logarithm
+        if abs(values[n]) > bend:
+            values[n] = np.sign(values[n]) * bend * (np.float32(1) + np.log(abs(values[n]) / bend))
+            beyond -= 1
+        n += 1
 
 
 @exact_kernel
 def _sample_classes(
     indices: np.ndarray, lookup: np.ndarray, matrix: np.ndarray, shift: np.ndarray, linear: bool, out: np.ndarray
 ) -> None:
-    flat, columns = indices.reshape(-1), out.shape[1]
-    at, fractions = np.empty((3, 2, columns), np.uint32), np.empty((3, columns), np.float32)
-    inside, one = np.empty(columns, np.bool_), np.float32(1)
-    for row in range(out.shape[0]):
-        _locate(matrix, shift, 0, row, indices.shape, at, fractions, inside)
-        for n in range(columns):
-            fx, fy, fz = fractions[0, n], fractions[1, n], fractions[2, n]
+    (rows, columns, classes), one = out.shape, np.float32(1)
+    flat, shares = indices.reshape(-1), out.reshape(-1, classes)
+    at_once, at, fractions, inside = _buffers(columns)
+    for first in range(0, rows, at_once):
+        lines = range(first, min(first + at_once, rows))
+        blends = _locate(matrix, shift, 1, lines, columns, indices.shape, at, fractions, inside)
+        for n in range(len(lines) * columns):
+            pixel, fx, fy, fz = first * columns + n, fractions[0, n], fractions[1, n], fractions[2, n]
             if not inside[n]:
-                out[row, n, 0] = 1
-            elif linear:
+                shares[pixel, 0] = 1
+            elif linear and blends:
                 for corner in range(8):
                     i, j, k = corner >> 2, corner >> 1 & 1, corner & 1
                     index = lookup[flat[at[0, i, n] + at[1, j, n] + at[2, k, n]]]
-                    if index < out.shape[2]:
-                        out[row, n, index] += (
-                            (fx if i else one - fx) * (fy if j else one - fy) * (fz if k else one - fz)
-                        )
+                    if index < classes:
+                        weight = (fx if i else one - fx) * (fy if j else one - fy) * (fz if k else one - fz)
+                        shares[pixel, index] += weight
             else:
                 index = lookup[flat[at[0, int(fx >= 0.5), n] + at[1, int(fy >= 0.5), n] + at[2, int(fz >= 0.5), n]]]
-                if index < out.shape[2]:
-                    out[row, n, index] = 1
+                if index < classes:
+                    shares[pixel, index] = 1
