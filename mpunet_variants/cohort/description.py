@@ -42,6 +42,6 @@ def read_description(path: Path) -> Description:
         ]
         if slashed := [case.name for case in found.listed_cases if "/" in case.name or "\\" in case.name]:
             raise ValueError(f"the case name '{slashed[0]}' cannot name a file")
-    except (ValueError, TypeError, AttributeError, KeyError) as error:
+    except (ValueError, TypeError, AttributeError, KeyError, OverflowError) as error:
         raise MpvError(f"{path} is not a valid description of a data set ({error}). Correct or remove it.") from None
     return found

@@ -7,11 +7,19 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mpunet_variants.cohort.contents import is_copy
 from mpunet_variants.cohort.dicom_cases import dicom_scans, reason_to_skip, useful_name, without_patient_name
-from mpunet_variants.cohort.names import Found, bare_name, printable
-from mpunet_variants.errors import MpvError
+from mpunet_variants.cohort.names import Found, printable
+from mpunet_variants.cohort.sorting import (
+    images_among_labels,
+    images_and_labels,
+    other_contrasts,
+    parts_of_label_maps,
+    with_contents,
+    with_final_names,
+)
 from mpunet_variants.formats.dicom_files import RTSTRUCT_CONVERTERS, Kind, dicom_kind
-from mpunet_variants.formats.reading import is_picture_file, open_scan, split_name
+from mpunet_variants.formats.reading import is_picture_file, split_name
 from mpunet_variants.support.console import listed, notice
 from mpunet_variants.support.files import read_text
 from mpunet_variants.support.provenance import RECORDS, OutputFolder
@@ -52,6 +60,10 @@ class Search:
         search.scans = list(search._below(root, ()))
         if not all(is_picture_file(scan.path) for scan in search.scans):
             search.leave_out([scan for scan in search.scans if is_picture_file(scan.path)], "pictures beside volumes")
+        search.scans = with_contents(search.scans)
+        search.leave_out(parts_of_label_maps(search.scans), "further labels of cases that have a whole label map")
+        search.leave_out(other_contrasts(search.scans), "contrasts that have no labels")
+        search.scans = with_final_names(search.scans)
         return search
 
     def leave_out(self, scans: Iterable[Found], reason: str) -> None:
@@ -88,7 +100,8 @@ class Search:
             elif not (suffix.startswith(".img") and stem in headers):
                 found.append(Found(path, folders, printable(stem), is_segmentation=suffix == ".seg.nrrd"))
         series = list(self._dicom(folder, folders, kinds))
-        copies = [scan for scan in found if any(_is_copy(scan, of.path, self.series) for of in series)]
+        volumes = [scan for scan in found if series and scan.is_image and not is_picture_file(scan.path)]
+        copies = [scan for scan in volumes if any(is_copy(scan.path, of.path, self.series) for of in series)]
         self.left_out["converted copies of the DICOM series beside them"] += [scan.path for scan in copies]
         yield from series + [scan for scan in found if scan not in copies]
 
@@ -117,15 +130,6 @@ class Search:
             yield from self._below(folder, (*folders, printable(folder.name)))
 
 
-def _is_copy(scan: Found, dicom: Path, series: str | None) -> bool:
-    if scan.evidence.kind != "image" or is_picture_file(scan.path):
-        return False
-    try:
-        return open_scan(scan.path).grid.same_voxels(open_scan(dicom, series=series).grid)
-    except MpvError:  # reported when the scan is read
-        return False
-
-
 def _holds_predictions(folder: Path) -> bool:
     return (folder / RECORDS / "classes").exists()
 
@@ -144,7 +148,7 @@ def images_at(paths: list[Path], problems: list[str], series: str | None) -> lis
     """Likewise of each image."""
 
     def labels(scans: list[Found]) -> list[Found]:
-        return [scan for scan in scans if scan.evidence.kind != "image"]
+        return images_and_labels(scans)[1]
 
     found = _found_at(paths, problems, series, labels, "labels or masks (name such a file itself to predict it)")
     return [(without_patient_name(useful_name(name, path), path), path) for name, path in found]
@@ -176,18 +180,6 @@ def _found_at(
         file = re.sub(r"\.img(\.gz)?$", r".hdr\1", path.name, flags=re.IGNORECASE)
         once.setdefault((path.parent.resolve(), file), (name, path))
     return list(once.values())
-
-
-def images_among_labels(scans: list[Found]) -> list[Found]:
-    """Label maps may have any name, so a file is an image only by its folder, or where another file labels it."""
-    labelled = {bare_name(scan.name) for scan in scans if scan.evidence.kind != "image"}
-    labelled |= {name[: cut.start()] for name in labelled for cut in re.finditer(r"_(?=\D)", name)}  # k0, of k0_femur
-    return [
-        scan
-        for scan in scans
-        if scan.evidence.kind == "image"
-        and (scan.is_in_images or scan.path.is_dir() or bare_name(scan.name) in labelled)
-    ]
 
 
 def by_name(scans: Iterable[tuple[str, Path]], problems: list[str]) -> dict[str, Path]:

@@ -1,7 +1,9 @@
 """Problems with label values that show only once a cohort's voxels have been read."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from itertools import combinations
+from pathlib import Path
 
 from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.properties import CaseProperties
@@ -11,17 +13,19 @@ from mpunet_variants.support.console import listed, warn
 Surveyed = list[tuple[Case, CaseProperties]]
 
 
-def two_whites(read: Surveyed, ignore: int | None, classes: Mapping[int, str]) -> list[str]:
-    """Tools save a mask as 1 or as 255. Volumes that never hold both may well mean one class."""
-    volumes = [(case.labels[0], properties.values) for case, properties in read if not properties.grid.is_picture]
-    ones = [path for path, values in volumes if 1 in values]
-    whites = [path for path, values in volumes if 255 in values]
-    if not (ones and whites) or set(ones) & set(whites) or ignore in (1, 255) or {1, 255} <= set(classes):
-        return []
+def two_whites(values_of: Mapping[Path, Container[int]], known: Container[int], hint: str = "") -> list[str]:
+    """Tools save a mask as 1, 255 or 65535. Volumes that never hold two of these may well mean one class.
+
+    `known` are the values that have been given a meaning, and `hint` is a further remedy, for the larger `{value}`.
+    """
+    holders = {white: [path for path, values in values_of.items() if white in values] for white in (1, 255, 65535)}
     return [
-        f"The label 255 is in {listed(whites, 50)}, and the label 1 in {listed(ones)}, but no file has both. If they "
-        "are one class, add --relabel 255=1. If 255 marks unlabelled voxels, use --set ignore_label=255; "
-        "if they are two classes, add --relabel 255=2."
+        f"The label {high} is in {listed(holders[high], 50)}, and the label {low} in {listed(holders[low])}, but no "
+        f"file has both. If they are one class, add --relabel {high}={low}; if they are two, add --relabel {high}=2."
+        + hint.format(value=high)
+        for low, high in combinations(holders, 2)
+        if holders[low] and holders[high] and set(holders[low]).isdisjoint(holders[high])
+        if not (low in known and high in known)
     ]
 
 

@@ -10,12 +10,12 @@ from mpunet_variants.cohort.discovery import (
     Search,
     by_name,
     child,
-    images_among_labels,
     scans_in,
     with_channels_grouped,
 )
 from mpunet_variants.cohort.layouts import SUBJECT_TABLES, Dataset, describe_from_json
 from mpunet_variants.cohort.pairing import BY_STRUCTURE, matches, partners
+from mpunet_variants.cohort.sorting import images_among_labels
 from mpunet_variants.formats.reading import is_picture_file
 from mpunet_variants.support.console import notice
 from mpunet_variants.support.grouping import by_key

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpunet_variants.cohort.names import bare_name
+from mpunet_variants.formats.reading import split_name
 from mpunet_variants.support.grouping import by_key
 
 BY_STRUCTURE = "one mask for each structure, under the image's name"
@@ -45,13 +46,16 @@ def matches(names: Collection[str], files: Mapping[str, Path], problems: list[st
                 if len(offers[key]) > 1:
                     listing = " and ".join(str(files[offer]) for offer in offers[key])
                     problems.append(f"{listing} all belong to {name}. Keep one of them in that folder.")
-    owners = by_key(names, bare_name)
-    for key, offered in by_key(free, lambda offer: _owner(bare_name(offer), owners)).items():
-        if key and len(owners[key]) == 1 and owners[key][0] not in found:
+    owners = by_key(names, lambda name: re.sub(r"_(ct|mri?)$", "", bare_name(name))) | by_key(names, bare_name)
+    # A folder for each structure holds files under the images' names. Beside plain labels, it holds older ones.
+    in_folder = {} if found else {offer: bare_name(split_name(files[offer].name)[0]) for offer in free}
+    owner_of = {offer: owner_among(offer, owners) or in_folder.get(offer, "") for offer in free}
+    for key, offered in by_key(free, owner_of.__getitem__).items():
+        if key and len(owners.get(key, ())) == 1 and owners[key][0] not in found:
             found[owners[key][0]] = Match(tuple(offered), BY_STRUCTURE)
-    labels = by_key([offer for offer in free if not _owner(bare_name(offer), owners)], bare_name)
+    labels = by_key([offer for offer in free if not owner_among(offer, owners)], bare_name)
     unpaired = [name for name in names if name not in found]
-    for key, [name, *rivals] in by_key(unpaired, lambda name: _owner(bare_name(name), labels)).items():
+    for key, [name, *rivals] in by_key(unpaired, lambda name: owner_among(name, labels)).items():
         if key and not rivals and len(labels[key]) == 1:
             found[name] = Match((labels[key][0],), "the start of the image's name")
     return found
@@ -73,7 +77,8 @@ def _shared_ending(names: Collection[str]) -> str:
     return shared[0] if shared and len(names) > 1 else ""
 
 
-def _owner(name: str, owners: Collection[str]) -> str:
-    """The longest of `owners` that `name` continues with a word."""
+def owner_among(name: str, owners: Collection[str]) -> str:
+    """The longest of `owners`, which are bare names, that `name` continues with a word."""
+    name = bare_name(name)
     cuts = [cut.start() for cut in re.finditer(r"_(?=[^\W\d])", name)]
     return next((name[:cut] for cut in reversed(cuts) if name[:cut] in owners), "")

@@ -12,6 +12,7 @@ from mpunet_variants.cohort.cases import Case
 from mpunet_variants.cohort.label_checks import labels_in_padding, two_whites, value_problems
 from mpunet_variants.cohort.properties import CachedCase, CaseProperties, describe_case
 from mpunet_variants.cohort.splitting import leaks
+from mpunet_variants.cohort.structures import lone_mask_classes
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.headers import header_problems, warn_of_notes
 from mpunet_variants.formats.label_names import relabelled_classes, renumbering, shared_classes
@@ -94,6 +95,7 @@ def survey(
     """Return each case's properties, keeping the scans in `cache`. Any problem raises, together with the others."""
     opened, problems = [], list(known_problems)
     classes = reading.classes if isinstance(reading, Data) else relabelled_classes(reading.relabel)
+    classes = classes or lone_mask_classes({case.name: case.labels for case in cases})
     for case in cases:
         try:
             opened.append(_OpenCase.open(case, reading, classes))
@@ -109,7 +111,9 @@ def survey(
     case_properties = _read_all(opened, reading, cache, problems)
     problems += leaks(cases, {name: properties.digest for name, properties in case_properties.items()})
     read = [(case, case_properties[case.name]) for case in cases if case.name in case_properties]
-    problems += two_whites(read, reading.ignore_label, classes) + labels_in_padding(read, reading.ignore_label)
+    volumes = {case.labels[0]: set(p.values) - {reading.ignore_label} for case, p in read if not p.grid.is_picture}
+    problems += two_whites(volumes, classes, " If {value} marks unlabelled voxels, use --set ignore_label={value}.")
+    problems += labels_in_padding(read, reading.ignore_label)
     raise_all(problems + value_problems(read, reading.ignore_label, complete=not problems))
     labelled = {name: properties for name, properties in case_properties.items() if properties.values}
     values = (properties.values if properties.grid.is_picture else None for properties in labelled.values())

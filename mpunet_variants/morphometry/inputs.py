@@ -6,16 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mpunet_variants.cohort.discovery import by_name, scans_at
+from mpunet_variants.cohort.discovery import by_name, child, scans_at
 from mpunet_variants.cohort.label_folders import Surroundings, with_masks_grouped
+from mpunet_variants.cohort.layouts import SUBJECT_TABLES, Dataset, describe_from_json
+from mpunet_variants.cohort.structures import lone_mask_classes
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.headers import header_problems, warn_of_notes
 from mpunet_variants.formats.label_names import plain, relabelled_classes, shared_classes
 from mpunet_variants.formats.label_objects import case_name, is_path, open_any_labels
+from mpunet_variants.formats.reading import split_name
 from mpunet_variants.formats.source import Source
 from mpunet_variants.inference.prediction_folder import read_classes, read_quality, read_recipes
+from mpunet_variants.planning.project import MODEL_NAME, present_classes
 from mpunet_variants.settings.schema import Reading
-from mpunet_variants.support.console import listed
+from mpunet_variants.support.console import listed, warn
+from mpunet_variants.support.grouping import by_key
+from mpunet_variants.support.provenance import RECORDS
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,12 @@ def gather(labels: Any, problems: list[str]) -> Inputs:
 
 
 def _found_at(paths: list[Path], problems: list[str]) -> Inputs:
+    if len(paths) == 1 and paths[0].is_dir() and (description := child(paths[0], "dataset.json")):
+        dataset = Dataset(subjects_table=child(paths[0], *SUBJECT_TABLES))
+        describe_from_json(dataset, description)
+        if dataset.listed_cases:
+            cases = {case.name: case.labels for case in dataset.listed_cases}
+            return Inputs(cases, paths, dataset.subjects_table)
     clashes: list[str] = []
     found = by_name(scans_at(paths, problems), clashes)
     raise_all(clashes or ([] if found else problems))
@@ -66,7 +78,8 @@ def open_label_files(
     cases: Mapping[str, Any], names: Mapping[int, str], reading: Reading, problems: list[str]
 ) -> dict[str, LabelFile]:
     """Read the headers. A bad file joins `problems`; files that cannot share a table are refused."""
-    stated = relabelled_classes(reading.relabel)
+    on_disk = {case: labels for case, labels in cases.items() if isinstance(labels, tuple)}
+    stated = relabelled_classes(reading.relabel) or lone_mask_classes(on_disk)
     by_folder: dict[Path, dict[str, Source]] = defaultdict(dict)
     found: dict[str, LabelFile] = {}
     for case, labels in cases.items():
@@ -78,7 +91,7 @@ def open_label_files(
         if source.grid.is_picture:
             problems.append(f"{source.path} is a single plane, which has no volume. Give 3D label maps.")
         elif isinstance(labels, tuple):
-            by_folder[labels[0].parent][case] = source
+            by_folder[_original(labels[0]).parent][case] = source
         else:  # a prediction knows its classes and its flags
             classes, flags = getattr(labels, "classes", {}), getattr(labels, "flags", [])
             found[case] = LabelFile(source, {}, {**classes, **names}, None, list(classes), flags, "")
@@ -87,11 +100,23 @@ def open_label_files(
     predicted = {v: n for folder in by_folder if (made := read_classes(folder)) for v, n in made.classes.items()}
     shared = shared_classes(named, {v: n for v, n in (predicted | stated).items() if plain(n) in in_use})
     for folder, sources in by_folder.items():
+        for case, source in sources.items():  # only now does a case's lone mask show as one
+            if shared and not source.label_names:
+                sources[case] = open_any_labels(cases[case], case, reading, shared)
         found |= _described(folder, sources, shared, names)
     opened = {case: found[case] for case in cases if case in found}
     raise_all(header_problems([file.source for file in opened.values()]) + _name_conflicts(opened))
     warn_of_notes(file.source for file in opened.values())
+    by_recipe = by_key((case for case in opened if opened[case].recipe), lambda case: opened[case].recipe)
+    if len(by_recipe) > 1:
+        groups = "; ".join(listed(group, 3) for group in by_recipe.values())
+        warn(f"These predictions come from different models or options, which changes their measures: {groups}.")
     return opened
+
+
+def _original(path: Path) -> Path:
+    """A link to a prediction stands for it. Other links, such as git-annex's, are described by where they lie."""
+    return path.resolve() if path.is_symlink() and (path.resolve().parent / RECORDS).is_dir() else path
 
 
 def _described(
@@ -99,7 +124,9 @@ def _described(
 ) -> dict[str, LabelFile]:
     dataset, made = Surroundings(folder).dataset, read_classes(folder)
     classes = made.classes if made else {}
-    quality, recipes = read_quality(folder), read_recipes(folder)
+    recorded_quality, recipes = read_quality(folder), read_recipes(folder)
+    stems = {case: split_name(_original(source.path).name)[0] for case, source in sources.items()}
+    quality = {case: recorded_quality[stem] for case, stem in stems.items() if stem in recorded_quality}
     # Format 1 let a folder mix models, and kept only the last one's classes.
     own_classes = {case: list(quality[case].volumes) for case in sources if case in quality}
     strangers = [case for case, own in own_classes.items() if own and own != list(classes.values())]
@@ -109,6 +136,8 @@ def _described(
             f"{listed(own_classes[strangers[0]])}, but the folder's are {listed(classes.values())}. "
             "Predict with each model into a folder of its own."
         )
+    if classes and (studies := folder.resolve().parent.parent).name == "cv":
+        classes = present_classes(studies.parent / MODEL_NAME, classes)
     return {
         case: LabelFile(
             source,
@@ -117,7 +146,7 @@ def _described(
             ignore=dataset.ignore_label,
             classes=list(classes),
             flags=quality[case].flags if case in quality else [],
-            recipe=recipes.get(case, ""),
+            recipe=recipes.get(stems[case], ""),
         )
         for case, source in sources.items()
     }

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import mpunet_variants as mpv
-from helpers import printed, save
+from helpers import BALL, BAR, printed, save
 from mpunet_variants import MpvError, MpvWarning
 from mpunet_variants.inference.prediction_folder import write_classes
 from mpunet_variants.settings.schema import Data
@@ -81,8 +81,13 @@ def test_each_file_takes_its_own_folders_names(tmp_path):
 def test_a_folder_of_mixed_models_is_refused(subjects, tmp_path):
     predicted(tmp_path / "in", "a", slab(), recipe="three views")
     predicted(tmp_path / "in", "b", slab(), recipe="six views")
-    with pytest.raises(MpvError, match="a, b are visits of 007, but were predicted with different"):
-        mpv.measure(tmp_path / "in", tmp_path / "m.csv", subjects=subjects)
+    (tmp_path / "links").mkdir()
+    for case in "ab":
+        (tmp_path / f"links/{case}.nii").symlink_to(tmp_path / f"in/{case}.nii")
+    for folder in (tmp_path / "in", tmp_path / "links"):
+        with pytest.warns(MpvWarning, match="different models or options.*: a; b"):
+            with pytest.raises(MpvError, match="a, b are visits of 007, but were predicted with different"):
+                mpv.measure(folder, tmp_path / "m.csv", subjects=subjects)
     predicted(tmp_path / "in", "c", slab(), classes={1: "hippocampus"}, recipe="other")
     with pytest.raises(MpvError, match="mixes the predictions of different models: a, b"):
         mpv.measure(tmp_path / "in", tmp_path / "m.csv")
@@ -134,3 +139,17 @@ def test_a_table_of_format_1_is_replaced_but_an_edited_one_or_an_input_is_not(su
         mpv.measure(tmp_path / "in", table)
     with pytest.raises(MpvError, match="is an input"):
         mpv.measure(tmp_path / "in", subjects, subjects=subjects, overwrite=True)
+
+
+def test_nnunets_list_says_which_files_are_labels(tmp_path):
+    save(tmp_path / "x/a.nii", np.random.default_rng(0).normal(size=(24, 29, 40)), AFFINE)
+    save(tmp_path / "y/a.nii", slab(bone=False), AFFINE)
+    (tmp_path / "dataset.json").write_text(json.dumps({"dataset": {"c": {"images": ["x/a.nii"], "label": "y/a.nii"}}}))
+    assert mpv.measure(tmp_path)[["case", "volume_mm3"]].to_numpy().tolist() == [["c", pytest.approx(800)]]
+
+
+def test_out_of_fold_predictions_take_the_projects_present_names(data, tmp_path):
+    mpv.init_project(tmp_path / "p", data)
+    folder = tmp_path / "p/cv/a/predictions"
+    predicted(folder, "a", slab(0, bone=False), classes={BALL: "old", BAR: "older"})
+    assert mpv.measure(folder)["name"].tolist() == [f"class {BALL}", f"class {BAR}"]
