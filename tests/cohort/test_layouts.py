@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import mpunet_variants as mpv
+from dicom_samples import AFFINE, LABELS, VOXELS, write_series
 from helpers import BALL, BAR, blob_scan, printed, rewrite, run, save
 from mpunet_variants import MpvError
 from mpunet_variants.cohort.discovery import images_at, scans_at
@@ -250,3 +251,30 @@ def test_two_spellings_of_white_are_refused(low, high, data):
 def test_an_infinite_label_in_the_description(data):
     (data / "dataset.json").write_text('{"labels": {"ball": Infinity}}')
     assert "not a valid description" in find_dataset(data).problems[0]
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_only_the_same_voxels_make_a_converted_copy(tmp_path):
+    folder = write_series(tmp_path / "k1")
+    save(folder / "converted.nii", VOXELS * 0.5 + 7, AFFINE)
+    save(folder / "t2_registered.nii", np.roll(VOXELS, 1, 0), AFFINE)
+    save(folder / "cartilage.nii", LABELS, AFFINE)
+    assert images(tmp_path) == ["k1", "k1_t2_registered"]
+    assert [path.name for _, path in scans_at([tmp_path], [])] == ["cartilage.nii"]
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_a_dicom_segmentation_belongs_to_the_series_that_it_refers_to(trained, tmp_path):
+    for n in (1, 2):
+        study = tmp_path / f"data/p{n}/study"
+        write_series(study / f"2-T1-{n}", SeriesInstanceUID=f"1.2.{n}")
+        series = write_series(study / f"3-T2-{n}", SeriesInstanceUID=f"1.3.{n}")
+        [path] = mpv.predict(trained, series, tmp_path / f"out{n}", format="dicom-seg").values()
+        (study / "300-Segmentation").mkdir()
+        shutil.copy(path, study / "300-Segmentation/1-1.dcm")
+    dataset = find_dataset(tmp_path / "data")
+    assert [(case.image[0].name, case.labels[0].parts[-4]) for case in dataset.cases] == [
+        ("3-T2-1", "p1"),
+        ("3-T2-2", "p2"),
+    ]
+    assert dataset.problems == []

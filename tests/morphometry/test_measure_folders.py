@@ -85,9 +85,11 @@ def test_a_folder_of_mixed_models_is_refused(subjects, tmp_path):
     for case in "ab":
         (tmp_path / f"links/{case}.nii").symlink_to(tmp_path / f"in/{case}.nii")
     for folder in (tmp_path / "in", tmp_path / "links"):
-        with pytest.warns(MpvWarning, match="different models or options.*: a; b"):
-            with pytest.raises(MpvError, match="a, b are visits of 007, but were predicted with different"):
-                mpv.measure(folder, tmp_path / "m.csv", subjects=subjects)
+        with (
+            pytest.warns(MpvWarning, match="different models or options.*: a; b"),
+            pytest.raises(MpvError, match="a, b are visits of 007, but were predicted with different"),
+        ):
+            mpv.measure(folder, tmp_path / "m.csv", subjects=subjects)
     predicted(tmp_path / "in", "c", slab(), classes={1: "hippocampus"}, recipe="other")
     with pytest.raises(MpvError, match="mixes the predictions of different models: a, b"):
         mpv.measure(tmp_path / "in", tmp_path / "m.csv")
