@@ -14,6 +14,7 @@ from mpunet_variants.evaluation.pooled import POOLED
 from mpunet_variants.evaluation.results import Results, file_row
 from mpunet_variants.evaluation.scorer import Scorer
 from mpunet_variants.evaluation.scores import TOLERANCE_MM
+from mpunet_variants.formats.labels import warn_of_unused_names
 from mpunet_variants.formats.reading import is_picture_file, split_name
 from mpunet_variants.inference.prediction_folder import read_classes, read_quality
 from mpunet_variants.reports.study import report_names, say_conditions, write_report
@@ -63,6 +64,9 @@ def evaluate(
 
     problems: list[str] = []
     opened = open_cases(scorer, cases, predicted, problems, masked=bool(masks))
+    if relabel:
+        sources = (source for pair in opened.values() for source in (pair.reference, pair.prediction))
+        warn_of_unused_names(reading.relabel, sources)
     batch = score_batch(scorer, opened, around.dataset.class_names, problems)
     if not any(scored.measures for scored in batch.scored.values()):
         raise_all(problems or [f"Neither {references} nor {predictions} has any foreground."])

@@ -6,10 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from mpunet_variants.cohort.cases import Case
+from mpunet_variants.cohort.dicom_cases import series_name, without_patient_name
 from mpunet_variants.cohort.discovery import by_name, scans_at
 from mpunet_variants.cohort.label_folders import Surroundings, with_masks_grouped
 from mpunet_variants.cohort.pairing import partners
 from mpunet_variants.errors import MpvError, raise_all
+from mpunet_variants.formats.dicom_tags import referenced_series
 from mpunet_variants.formats.label_names import plain, relabelled_classes, shared_classes
 from mpunet_variants.formats.labels import open_labels
 from mpunet_variants.formats.reading import is_picture_file
@@ -40,7 +42,14 @@ def matched(
     if predictions.is_dir():
         name_of |= {reference: name for name, reference in reference_of.items() if len(name) < len(reference)}
     name_of |= {reference: name for reference, (name, _) in images.items()}
-    unmet = files_of.keys() - reference_of.values()  # a prediction may be named without the patient, a reference not
+    for reference in files_of.keys() - images.keys():
+        name_of[reference] = without_patient_name(name_of[reference], first_files[reference])
+    # A prediction may be named without the patient, a reference not.
+    unmet = files_of.keys() - reference_of.values()
+    unpaired = {name[name.rfind("scan-") :]: name for name in prediction_files.keys() - reference_of.keys()}
+    for reference in sorted(unmet):
+        if series := referenced_series(first_files[reference]):
+            name_of[reference] = unpaired.pop(series_name(series), name_of[reference])
     reference_of |= {name_of[reference]: reference for reference in unmet if name_of[reference] in prediction_files}
     mask_of = partners(name_of.values(), mask_files, problems)
     if masks and masks.is_file():
@@ -72,6 +81,8 @@ def reading_of(
 ) -> Reading:
     """How to read the references: as the model's training labels were read, but for the options that are given."""
     options = model.model_dump(include={"series", "echo", "relabel", "ignore_label", "orientation"}) if model else {}
+    if model and any(old.isdecimal() for old in model.relabel):  # the numbers were for labels without names
+        options["relabel"] = {name: value for value, name in model.classes.items()} | model.relabel
     given = {"ignore_label": ignore_label, "orientation": orientation, "relabel": relabel}
     reading = validated(Reading, options | {name: value for name, value in given.items() if value}, "The options")
     if renumbered := listed((f"{old} as {new}" for old, new in reading.relabel.items() if old.isdecimal()), 30):
@@ -92,6 +103,12 @@ def named_classes(sources: Sequence[Source], stated: Mapping[int, str], *, are_m
         raise MpvError(
             f"Some files name their labels ({listed(classes.values())}) and others only number them, and nothing says "
             "which number is which name. Say so for each, as in --relabel NAME=VALUE."
+        )
+    assumed = [f"{name}={value}" for value, name in classes.items() if value not in stated]
+    if assumed and not all(files):
+        warn(
+            f"Some files name their labels and others only number them. It is assumed that {listed(assumed, 30)}. "
+            "If that is wrong, say which is which with --relabel NAME=VALUE."
         )
     return classes
 

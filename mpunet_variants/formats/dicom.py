@@ -1,5 +1,6 @@
 """DICOM images: choose a series, sort its frames into slices and echoes, and stack them."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,8 @@ from mpunet_variants.support.grouping import by_key
 SAME_DIRECTION = 1e-3
 FEWEST_SLICES = 3  # beside a volume, a smaller stack is a localiser or a screenshot
 NOT_MAGNITUDE = {"P", "R", "I", "PHASE", "REAL", "IMAGINARY", "PHASE MAP"}
+MAP = re.compile(r"(\b|_)MAP\b|\bADC\b")
+HEADER_START = 132  # a file that is cut before this byte cannot be told from others
 
 
 @dataclass(frozen=True)
@@ -41,18 +44,43 @@ def open_dicom(path: Path, series: str | None = None) -> Source:
     files = sorted(p for p in path.iterdir() if p.is_file() and p.name[0] != ".") if path.is_dir() else [path]
     kinds = {file: dicom_kind(file) for file in files}
     images = [file for file, kind in kinds.items() if kind in (Kind.SLICE, Kind.VOLUME)]
-    if not images:
+    frames_of = {file: read_frames(file) for file in images}
+    once = {(f.series, f.instance, f.number, f.position, f.echo): f for file in images for f in frames_of[file]}
+    if not once:
         return _without_images(kinds)
-    if empty := next((file for file in files if not file.stat().st_size and file.suffix == images[0].suffix), None):
-        raise ScanError(f"has a truncated DICOM file, {empty.name} (0 bytes). Copy it again, or remove it.")
-    once = {(f.series, f.instance, f.number, f.position, f.echo): f for file in images for f in read_frames(file)}
+    if cut := next((file for file in files if not kinds[file] and _is_stump(file, images[0].suffix)), None):
+        raise ScanError(
+            f"has a truncated DICOM file, {cut.name} ({cut.stat().st_size} bytes). Copy it again, or remove it."
+        )
     stacks = _stacks(list(once.values()))
     stack = _chosen(stacks, series)
+    frames = _acquired(stack.frames)
+    other_types = {_type(frame) for frame in stack.frames} - {_type(frame) for frame in frames}
     left_out = [str(other) for other in stacks if other is not stack]
-    frames = [frame for frame in stack.frames if not NOT_MAGNITUDE & set(frame.image_type[2:])] or stack.frames
-    if len(frames) < len(stack.frames):
-        left_out.append("its phase, real or imaginary images")
-    return _stacked(frames, (f"is read as {stack}, without {listed(left_out)}.",) if left_out else (), path)
+    left_out += [f"its phase images, maps or the like ({listed(sorted(other_types))})"] if other_types else []
+    left_out += [f"{file.name} (no image)" for file in images if not frames_of[file]]
+    choice = " --series chooses another." if len(stacks) > 1 else ""
+    return _stacked(frames, (f"is read as {stack}, without {listed(left_out)}.{choice}",) if left_out else (), path)
+
+
+def _is_stump(file: Path, suffix: str) -> bool:
+    """Whether a file is numbered like a slice, and holds no more than a part of a preamble."""
+    is_numbered = re.search(r"\d", file.name) and (file.suffix == suffix or file.suffix[1:].isdecimal())
+    return bool(is_numbered and file.stat().st_size < HEADER_START and b"\0" in (file.read_bytes() or b"\0"))
+
+
+def _type(frame: Frame) -> str:
+    """The image type, without the echo's number that Siemens adds."""
+    return "/".join(part for part in frame.image_type if not re.fullmatch(r"TE\d+", part))
+
+
+def _acquired(frames: list[Frame]) -> list[Frame]:
+    """A series' magnitude images, without what the scanner computed from them."""
+    frames = [frame for frame in frames if not NOT_MAGNITUDE & set(frame.image_type[2:])] or frames
+    if len({frame.position for frame in frames}) < len(frames) and len(set(map(_type, frames))) > 1:
+        frames = [frame for frame in frames if not MAP.search(_type(frame))] or frames
+        frames = [frame for frame in frames if frame.echo[0]] or frames
+    return frames
 
 
 def _without_images(kinds: dict[Path, Kind | None]) -> Source:
@@ -86,7 +114,8 @@ def _chosen(stacks: list[Stack], series: str | None) -> Stack:
     named = [stack for stack in stacks if is_chosen(stack.frames[0].title, series)] if series else stacks
     if not named:
         raise ScanError(f"has no series that matches '{series}', only {listed(stacks, 30)}. Change --series.")
-    volumes = [stack for stack in named if len(stack.frames) >= FEWEST_SLICES and not stack.is_localiser] or named
+    placed = [stack for stack in named if any(frame.position for frame in stack.frames)] or named
+    volumes = [stack for stack in placed if len(stack.frames) >= FEWEST_SLICES and not stack.is_localiser] or placed
     exact = [s for s in volumes if series and s.frames[0].title.partition(" ")[2].casefold() == series.casefold()]
     [stack, *rivals] = exact or volumes
     if rivals and {rival.frames[0].series for rival in rivals} == {stack.frames[0].series}:
@@ -110,6 +139,11 @@ def _stacked(frames: list[Frame], notes: tuple[str, ...], path: Path) -> Source:
     frames = [frames[index] for index in order]
     slices = np.cumsum(np.diff(along[order], prepend=along.min()) > same_place_mm(frames[0]))
     grid = stack_grid(frames, slices)
+    if len(frames) > grid.shape[2] and len(types := sorted(set(map(_type, frames)))) > 1:
+        raise ScanError(
+            f"has several types of image in one DICOM series, as water and fat are: {listed(types)}. "
+            "Keep the files of one, or convert them to NIfTI."
+        )
     # Only frames that share a place can be echoes; otherwise a slightly varying echo time means nothing.
     echoes = sorted({frame.echo for frame in frames}) if len(frames) > grid.shape[2] else []
     channels = [echoes.index(frame.echo) if echoes else 0 for frame in frames]

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pydicom
 from pydicom.pixels import get_decoder, pixel_array
-from pydicom.uid import ImplicitVRLittleEndian
+from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from mpunet_variants.errors import MpvError, ScanError
 
 AXIAL = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
+UNDEFINED_LENGTH = 0xFFFFFFFF
 _PLACE_TAGS = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "ImagerPixelSpacing")
 _STEP_TAGS = ("SpacingBetweenSlices", "SliceThickness")
 _VALUE_TAGS = ("RescaleSlope", "RescaleIntercept", "EchoTime", "EchoNumbers", "EffectiveEchoTime", "ImageType")
-_FRAME_TAGS = (*_PLACE_TAGS, *_STEP_TAGS, *_VALUE_TAGS, "FrameType", "ReferencedSegmentNumber")
+_FRAME_TAGS = (*_PLACE_TAGS, *_STEP_TAGS, *_VALUE_TAGS, "FrameType", "ComplexImageComponent", "ReferencedSegmentNumber")
 _FILE_TAGS = (
     *("SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "Rows", "Columns", "BitsAllocated"),
     *("SamplesPerPixel", "NumberOfFrames", "GridFrameOffsetVector", "SharedFunctionalGroupsSequence"),
@@ -31,7 +32,7 @@ _GROUPS = {
     "PixelMeasuresSequence": ("PixelSpacing", *_STEP_TAGS),
     "PixelValueTransformationSequence": ("RescaleSlope", "RescaleIntercept"),
     "MREchoSequence": ("EffectiveEchoTime",),
-    "MRImageFrameTypeSequence": ("FrameType",),
+    "MRImageFrameTypeSequence": ("FrameType", "ComplexImageComponent"),
     "SegmentIdentificationSequence": ("ReferencedSegmentNumber",),
 }
 
@@ -48,7 +49,7 @@ class Frame(NamedTuple):
     position: tuple[float, ...] | None
     orientation: tuple[float, ...]
     pixel_mm: tuple[float, ...] | None  # from column to column, and from row to row
-    stated_steps_mm: tuple[float, ...]  # to the next slice, then the thickness, as far as they are given
+    stated_steps_mm: tuple[float, ...]  # to the next slice, and the thickness; 0 where not given
     echo: tuple[float, float]  # its time in ms, and its number; 0 where not given
     rescale: tuple[float, float]
     image_type: tuple[str, ...]
@@ -66,9 +67,25 @@ def _tolerant() -> Iterator[None]:
 def read_dataset(path: Path, *, pixels: bool = False, tags: list[Any] | None = None) -> Any:
     with _tolerant():
         dataset = pydicom.dcmread(path, stop_before_pixels=not pixels, force=True, specific_tags=tags)
-    if "TransferSyntaxUID" not in dataset.file_meta:  # a file without a header is in the default syntax
-        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
+    if "TransferSyntaxUID" not in dataset.file_meta:  # a file without a header
+        is_implicit = dataset.original_encoding[0]
+        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if is_implicit else ExplicitVRLittleEndian
     return dataset
+
+
+def count_frames(path: Path) -> int:
+    """0 for a whole object without an image. A damaged file counts as 1, so that reading it reports the damage."""
+    try:
+        dataset = read_dataset(path, pixels=True)
+        last = dataset.get_item(max(dataset.keys()))
+        if "Rows" in dataset and "PixelData" in dataset:
+            return int(dataset.get("NumberOfFrames") or 1)
+        is_cut = (
+            last.is_raw and last.length != UNDEFINED_LENGTH and last.value_tell + last.length != path.stat().st_size
+        )
+        return int(is_cut or "SeriesInstanceUID" not in dataset)
+    except Exception:  # pydicom has many
+        return 1
 
 
 def read_frames(path: Path) -> list[Frame]:
@@ -76,7 +93,9 @@ def read_frames(path: Path) -> list[Frame]:
     with _tolerant():
         values = {element.keyword: element.value for element in dataset if not element.is_empty}
         if not {"Rows", "Columns", "BitsAllocated"} <= values.keys():
-            raise _damaged(path)
+            if count_frames(path):
+                raise _damaged(path)
+            return []
         shape, count = (values["Columns"], values["Rows"], values.get("SamplesPerPixel", 1)), _frame_count(values)
         syntax = dataset.file_meta.TransferSyntaxUID
         is_raw = not (syntax.is_transfer_syntax and (syntax.is_compressed or syntax.is_deflated))
@@ -109,7 +128,7 @@ def _stacked(values: dict[str, Any], count: int) -> list[dict[str, Any]]:
         return [{}]
     offsets = values.get("GridFrameOffsetVector") or np.arange(count) * float(values.get("SpacingBetweenSlices", 0))
     if "ImagePositionPatient" not in values or not np.any(offsets):
-        raise ScanError(f"has {count} frames but no position for them, as a film has. Export a volume instead.")
+        return [{"ImagePositionPatient": ()}] * count  # a film
     normal = np.cross(*np.reshape(_numbers(values.get("ImageOrientationPatient", AXIAL)), (2, 3)))
     start = np.array(_numbers(values["ImagePositionPatient"]))
     return [{"ImagePositionPatient": start + float(offset - offsets[0]) * normal} for offset in offsets]
@@ -122,6 +141,7 @@ def _numbers(value: Any) -> tuple[float, ...]:
 def _frame(path: Path, number: int, shape: tuple[int, int, int], values: dict[str, Any]) -> Frame:
     spacing = values.get("PixelSpacing") or values.get("ImagerPixelSpacing")
     kind = values.get("FrameType") or values.get("ImageType", ())
+    component = [values["ComplexImageComponent"]] if "ComplexImageComponent" in values else []
     return Frame(
         file=path,
         number=number,
@@ -129,16 +149,16 @@ def _frame(path: Path, number: int, shape: tuple[int, int, int], values: dict[st
         series=str(values.get("SeriesInstanceUID", "")),
         title=f"{values.get('SeriesNumber', '?')} {values.get('SeriesDescription', '')}".strip(),
         shape=shape,
-        position=_numbers(values["ImagePositionPatient"]) if "ImagePositionPatient" in values else None,
+        position=_numbers(values.get("ImagePositionPatient", ())) or None,
         orientation=_numbers(values.get("ImageOrientationPatient", AXIAL)),
         pixel_mm=_numbers(spacing)[::-1] if spacing else None,
-        stated_steps_mm=tuple(step for name in _STEP_TAGS if (step := abs(float(values.get(name, 0))))),
+        stated_steps_mm=tuple(abs(float(values.get(name, 0))) for name in _STEP_TAGS),
         echo=(
             float(values.get("EffectiveEchoTime", values.get("EchoTime", 0))),
             _numbers(values.get("EchoNumbers", 0))[0],
         ),
         rescale=(float(values.get("RescaleSlope", 1)), float(values.get("RescaleIntercept", 0))),
-        image_type=(kind,) if isinstance(kind, str) else tuple(kind),
+        image_type=(*([kind] if isinstance(kind, str) else kind), *component),
         segment=int(values.get("ReferencedSegmentNumber", 0)),
     )
 

@@ -1,6 +1,7 @@
 """From the positions of DICOM frames to a grid."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -26,9 +27,11 @@ def plane_axes(frame: Frame) -> np.ndarray:
 
 
 def positions(frames: Sequence[Frame]) -> np.ndarray:
-    if len(frames) > 1 and any(frame.position is None or frame.pixel_mm is None for frame in frames):
+    unplaced = [frame for frame in frames if frame.position is None or frame.pixel_mm is None]
+    if unplaced and len(frames) > 1:
         raise ScanError(
-            "has DICOM slices without a position or a pixel spacing. Export them again with their geometry."
+            f"has DICOM frames without a position or a pixel spacing, as a film has, in {unplaced[0].file.name}. "
+            "Export a volume, with its geometry."
         )
     return np.array([frame.position or (0, 0, 0) for frame in frames], float)
 
@@ -38,11 +41,21 @@ def depths(frames: Sequence[Frame]) -> np.ndarray:
     return np.asarray(positions(frames) @ plane_axes(frames[0])[:, 2])
 
 
+def lie_apart(stacks: Sequence[Sequence[Frame]]) -> bool:
+    """Whether stacks are parallel, and no two of one echo and image type cover the same depths."""
+    normal = plane_axes(stacks[0][0])[:, 2]
+    if any(abs(plane_axes(stack[0])[:, 2] @ normal) < 0.9999 for stack in stacks):
+        return False
+    spans = [({(f.echo, f.image_type) for f in stack}, positions(stack) @ normal) for stack in stacks]
+    pairs = combinations(spans, 2)
+    return all(not a & b or max(x.min(), y.min()) > min(x.max(), y.max()) + SAME_PLACE_MM for (a, x), (b, y) in pairs)
+
+
 def stack_grid(frames: Sequence[Frame], slices: np.ndarray) -> Grid:
     """The grid on which each frame is the slice with that index. Refuses frames that stray from it."""
     first, axes, places = frames[0], plane_axes(frames[0]), positions(frames)
     pixel_mm, count = np.array(first.pixel_mm or (1, 1)), int(slices.max()) + 1
-    origin, step = places[0], axes[:, 2] * (*first.stated_steps_mm, 1)[0]
+    origin, step = places[0], axes[:, 2] * next(filter(None, first.stated_steps_mm), 1)
     if count > 1:
         # From the positions, not the plane's normal: a tilted gantry shears the grid.
         offsets = slices - slices.mean()

@@ -49,7 +49,15 @@ def open_segmentation(path: Path) -> Source:
             yield number, mask.T
 
     notes = ("holds fractions; a voxel above one half counts as inside.",) if fractional else ()
-    return replace(segments_source((path,), grid, names, masks, notes), is_segmentation_file=True)
+    stated_mm, thickness_mm = frames[0].stated_steps_mm
+    slices_touch = 1 in np.diff(np.unique(slices)) and np.isclose(thickness_mm, grid.spacing[2], TOLERANCE_STEPS)
+    is_assumed = not (stated_mm or slices_touch)
+    if is_assumed:
+        notes += (
+            f"states no slice spacing. Where no image or label map gives it, {grid.spacing[2]:.4g} mm is assumed.",
+        )
+    source = segments_source((path,), grid, names, masks, notes)
+    return replace(source, is_segmentation_file=True, is_step_assumed=is_assumed)
 
 
 def _slice_indices(frames: list[Frame]) -> np.ndarray:
@@ -58,9 +66,7 @@ def _slice_indices(frames: list[Frame]) -> np.ndarray:
     gaps = gaps[gaps > same_place_mm(frames[0])]
     if not gaps.size:
         return np.zeros(len(frames), int)
-    stated = frames[0].stated_steps_mm
-    # With one value, it is not known whether that is the step or the thickness.
-    for step in (*stated[: len(stated) - 1], gaps.min(), *stated[-1:]):
+    for step in filter(None, (*frames[0].stated_steps_mm, gaps.min())):  # slices may overlap, or have gaps
         if np.abs(gaps / step - np.rint(gaps / step).clip(min=1)).max() < TOLERANCE_STEPS:
             # Gap by gap, since a rounded step would add up over many slices.
             order = np.argsort(along)

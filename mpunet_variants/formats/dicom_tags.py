@@ -9,6 +9,7 @@ from mpunet_variants.formats.dicom_files import Kind, dicom_kind
 from mpunet_variants.formats.reading import split_name
 
 LOCALISER = re.compile(r"locali[sz]er|scout|survey|(3|tri)[- _]?pl(ane)?[- _]?loc", re.IGNORECASE)
+_CAPTURE = re.compile(r"1\.2\.840\.10008\.5\.1\.4\.1\.1\.7\.")
 _PLACEHOLDER = re.compile(r"0*|x+|anon(ym(ous|i[sz]ed)?)?(patient|id)?|unknown|none|null|na|noid|removed|deidentified")
 
 
@@ -22,8 +23,8 @@ def first_image(scan: Path) -> Path | None:
 
 
 def read_tags(file: Path, *keywords: str) -> tuple[str, ...]:
-    """As text; empty where the file lacks one. An enhanced file's echo time is that of its first frame."""
-    from mpunet_variants.formats.dicom_frames import read_dataset, read_frames  # Deferred: most cohorts have no DICOM.
+    """As text; empty where the file lacks one."""
+    from mpunet_variants.formats.dicom_frames import read_dataset  # Deferred: most cohorts have no DICOM.
 
     try:
         with warnings.catch_warnings(action="ignore"):  # they can quote the patient's name
@@ -31,8 +32,6 @@ def read_tags(file: Path, *keywords: str) -> tuple[str, ...]:
             values = {keyword: header.get(keyword) for keyword in keywords}
             if series := values.get("ReferencedSeriesSequence"):
                 values["ReferencedSeriesSequence"] = series[0].SeriesInstanceUID
-            if "EffectiveEchoTime" in keywords:
-                values["EffectiveEchoTime"] = read_frames(file)[0].echo[0]
             return tuple("" if value in (None, []) else str(value).strip() for value in values.values())
     except Exception:  # damaged, which reading the scan reports
         return ("",) * len(keywords)
@@ -45,6 +44,18 @@ def series_title(file: Path) -> str:
 
 def is_localiser(file: Path) -> bool:
     return bool(LOCALISER.search(" ".join(read_tags(file, "ImageType", "SeriesDescription"))))
+
+
+def has_position(file: Path) -> bool:
+    """A screenshot has none. A damaged file may have had one."""
+    if dicom_kind(file) is Kind.VOLUME and not _CAPTURE.match(read_tags(file, "SOPClassUID")[0]):
+        return True  # its many frames take long to read
+    from mpunet_variants.formats.dicom_frames import read_frames
+
+    try:
+        return any(frame.position for frame in read_frames(file))
+    except Exception:
+        return True
 
 
 def is_chosen(title: str, series: str) -> bool:

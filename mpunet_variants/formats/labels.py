@@ -14,7 +14,7 @@ from mpunet_variants.formats.label_names import plain, renumbering, structure_na
 from mpunet_variants.formats.reading import errors_about, open_file, split_name
 from mpunet_variants.formats.segments import segments_source
 from mpunet_variants.formats.source import Source
-from mpunet_variants.support.console import listed
+from mpunet_variants.support.console import listed, warn
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import LabelMap
 
@@ -73,6 +73,7 @@ def _like(original: Source, segments: Source) -> Source:
         segments,
         oriented=original.oriented,
         is_segmentation_file=original.is_segmentation_file,
+        is_step_assumed=original.is_step_assumed,
         nifti_header=original.nifti_header,
         states_other_unit=original.states_other_unit,
         load_picture_labels=segments.load if original.is_picture_file else None,
@@ -90,6 +91,13 @@ def relabelled(source: Source, relabel: Mapping[str, int], classes: Mapping[int,
             return labels.to_array(source.grid)[..., None]
 
         return replace(_changed(source, renumbered), relabelled=tuple(sorted(table.items()))) if table else source
+    for value, name in source.label_names.items():
+        if str(value) in relabel and plain(name) not in wanted:
+            raise MpvError(
+                f"{source.path} names its labels ({listed(source.label_names.values())}), so their numbers do not "
+                f"count. Relabel them by name, as in --relabel '{name}={relabel[str(value)]}'."
+            )
+    stored_names = tuple(source.label_names.values())
     # A named label takes the name of the class that it is given to.
     names = {
         value: classes.get(wanted[plain(name)], name) if plain(name) in wanted else name
@@ -100,7 +108,7 @@ def relabelled(source: Source, relabel: Mapping[str, int], classes: Mapping[int,
     table = {value: first_of[names[value]] if value in names else 0 for value in source.label_names}
     changes = tuple((old, new) for old, new in table.items() if old != new)
     if not changes:
-        return replace(source, label_names=names)
+        return replace(source, label_names=names, stored_names=stored_names)
 
     def masks() -> Iterator[tuple[int, np.ndarray]]:
         for layer in _layers(source):
@@ -110,7 +118,15 @@ def relabelled(source: Source, relabel: Mapping[str, int], classes: Mapping[int,
 
     kept = {value: name for name, value in first_of.items()}
     segments = segments_source(source.files, source.grid, kept, masks, source.notes)
-    return replace(_like(source, segments), relabelled=changes)
+    return replace(_like(source, segments), relabelled=changes, stored_names=stored_names)
+
+
+def warn_of_unused_names(relabel: Mapping[str, int], sources: Iterable[Source]) -> None:
+    """A name in `relabel` that no file has is likely to be misspelt."""
+    names = {plain(name): name for source in sources for name in source.stored_names or source.label_names.values()}
+    if unused := [old for old in relabel if not old.lstrip("-").isdecimal() and plain(old) not in names]:
+        found = f"only {listed(sorted(names.values()), 30)}" if names else "nor any other name"
+        warn(f"--relabel names {listed(unused)}, but no file has a label of that name, {found}.")
 
 
 def _changed(source: Source, change: Callable[[np.ndarray], np.ndarray]) -> Source:
@@ -183,6 +199,7 @@ def load_layers(source: Source, classes: Mapping[int, str] | None = None) -> lis
 
 def on_grid_of(labels: Source, reference: Source) -> Source:
     """Labels or a mask on the reference's voxels, or a refusal. Cropped labels are filled up with background."""
+    labels = _completed(labels, reference)
     if _shares_a_placeholder(labels, reference):
         return replace(labels, grid=reference.grid)
     if labels.grid.same_voxels(reference.grid):
@@ -205,12 +222,40 @@ def on_grid_of(labels: Source, reference: Source) -> Source:
 
 def widened(labels: Source, other: Source) -> Source:
     """Where `labels` are cropped from another label map's lattice, they get a grid that holds both."""
+    labels = _completed(labels, other)
     box = labels.grid.box_of(other.grid)
     if box is None or labels.grid.same_voxels(other.grid) or not _is_cropped_from(labels, other):
         return labels
     sides = zip(box, labels.grid.canonical.shape, strict=True)
     both = labels.grid.canonical.cropped(tuple(slice(min(0, b.start), max(side, b.stop)) for b, side in sides))
     return _on(labels, other.grid if both.same_voxels(other.grid) else both)
+
+
+def _completed(labels: Source, other: Source) -> Source:
+    """What a segmentation does not say of its grid is taken from another's."""
+    if labels.is_segmentation_file and max(labels.grid.shape) <= 2 and not any(map(np.any, _layers(labels))):
+        # Slicer saves an empty one as a single voxel, anywhere.
+        return replace(_changed(labels, lambda _: np.zeros((*other.grid.shape, 1), np.uint8)), grid=other.grid)
+    if not labels.is_step_assumed or other.is_step_assumed:
+        return labels
+    # From one of the other's slices to the next, in slices of the labels.
+    step = np.abs(np.linalg.solve(labels.grid.voxel_to_world, other.grid.voxel_to_world)[2, :3]).max()
+    places = np.arange(labels.grid.shape[2]) / step
+    slices = np.rint(places).astype(int)
+    grid = Grid(
+        (*labels.grid.shape[:2], max(2, int(slices[-1]) + 1)), labels.grid.voxel_to_world @ np.diag([1, 1, step, 1])
+    )
+
+    def spread(stored: np.ndarray) -> np.ndarray:
+        stored = stored.reshape(labels.grid.shape)
+        used = stored.any(axis=(0, 1))
+        if (np.abs(places - slices)[used] > 0.1).any():
+            raise ScanError("has frames between its image's slices. Check that the two belong together.")
+        result = np.zeros(grid.shape, stored.dtype)
+        result[:, :, slices[used]] = stored[:, :, used]
+        return result[..., None]
+
+    return replace(_changed(labels, spread), grid=grid, is_step_assumed=False)
 
 
 def _shares_a_placeholder(labels: Source, reference: Source) -> bool:

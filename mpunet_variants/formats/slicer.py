@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 from isal import igzip
 
+from mpunet_variants.errors import ScanError
 from mpunet_variants.formats.segments import segments_source
 from mpunet_variants.formats.source import Source
+from mpunet_variants.support.console import listed
 from mpunet_variants.volumes.grid import LPS_TO_RAS, Grid
 from mpunet_variants.volumes.volume import LabelMap
 
@@ -17,14 +19,14 @@ def as_segmentation(nrrd: Source, fields: Mapping[str, str]) -> Source:
     """Read a NRRD file, whose channels are layers, by the segments that its header's `fields` describe."""
     prefixes = [key.removesuffix("ID") for key in fields if re.fullmatch(r"Segment\d+_ID", key)]
     prefixes.sort(key=lambda prefix: int(prefix[len("Segment") : -1]))
-    # Before Slicer 4.11, each segment had a layer of its own.
+    # Before Slicer 4.11, each segment had a layer of its own, with any value above 0.
     stored = [
-        (int(fields.get(f"{prefix}Layer", number)), int(fields.get(f"{prefix}LabelValue", 1)))
+        (int(fields.get(f"{prefix}Layer", number)), int(fields.get(f"{prefix}LabelValue", 0)))
         for number, prefix in enumerate(prefixes)
     ]
     names = [fields.get(f"{prefix}Name") or fields[f"{prefix}ID"] for prefix in prefixes]
     values = [value for _, value in stored]
-    if len(set(values)) < len(values):  # each layer counts from 1
+    if len(set(values)) < len(values) or 0 in values:  # each layer counts from 1
         values = list(range(1, len(values) + 1))
     values = [values[names.index(name)] for name in names]  # segments of one name are one class
     # A segment drawn on a single slice is no picture.
@@ -33,9 +35,17 @@ def as_segmentation(nrrd: Source, fields: Mapping[str, str]) -> Source:
 
     def masks() -> Iterator[tuple[int, np.ndarray]]:
         layers = nrrd.load()
+        unlisted = layers != 0
         for value, (layer, stored_value) in zip(values, stored, strict=True):
             if layer < layers.shape[3]:  # an empty segment may have none
-                yield value, np.pad(layers[..., layer] == stored_value, padding)
+                mask = layers[..., layer] == stored_value if stored_value else layers[..., layer] > 0
+                unlisted[..., layer] &= ~mask
+                yield value, np.pad(mask, padding)
+        if unlisted.any():
+            raise ScanError(
+                f"has {np.count_nonzero(unlisted)} voxels, of value {listed(np.unique(layers[unlisted]).tolist())}, "
+                "that belong to none of the segments in its header. Save it from Slicer again, or as a plain label map."
+            )
 
     source = segments_source(nrrd.files, grid, dict(zip(values, names, strict=True)), masks, nrrd.notes)
     return replace(source, oriented=nrrd.oriented, is_segmentation_file=True)

@@ -35,6 +35,8 @@ class Source:
     states_other_unit: bool = False  # than millimetres, so its writer did think of the unit
     load_layers: Callable[[], list[np.ndarray]] | None = None  # segments that overlap, in as many maps as that takes
     is_segmentation_file: bool = False  # Slicer's or DICOM's
+    is_step_assumed: bool = False  # a DICOM SEG that leaves out slices need not say how far apart they lie
+    stored_names: tuple[str, ...] = ()  # of its labels, where `relabel` has changed them
     relabelled: tuple[tuple[int, int], ...] = ()  # stored values, and what `load` gives for them
     echo: int | None = None  # the one that `load` keeps
     echo_times_ms: tuple[float, ...] = ()  # of the channels

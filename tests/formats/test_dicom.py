@@ -12,9 +12,10 @@ import SimpleITK as sitk
 from pydicom import uid
 
 import mpunet_variants as mpv
-from dicom_samples import AFFINE, LABELS, LPS, TILTED, VOXELS, dataset_of, write, write_enhanced, write_series
+from dicom_samples import AFFINE, LABELS, LPS, TILTED, VOXELS, dataset_of, item, write, write_enhanced, write_series
 from helpers import BALL, BAR, TINY, blob_scan, image_at, printed, random_affine, run, save, voxels_of
 from mpunet_variants import MpvError
+from mpunet_variants.cohort.discovery import images_at
 from mpunet_variants.formats.reading import load_image, open_scan
 from mpunet_variants.volumes.grid import Grid
 from mpunet_variants.volumes.volume import Image
@@ -58,7 +59,16 @@ def test_a_gap_is_named(tmp_path):
             open_scan(path)
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-300], lambda data: data[:200], lambda data: b""])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[:-300],
+        lambda data: data[:200],
+        lambda data: data[:420],
+        lambda data: data[:100],
+        lambda data: b"",
+    ],
+)
 def test_a_damaged_last_slice_is_not_dropped_silently(damage, tmp_path):
     last = min(write_series(tmp_path).iterdir())
     last.write_bytes(damage(last.read_bytes()))
@@ -88,6 +98,100 @@ def test_a_missing_echo_and_a_time_series_are_refused(tmp_path):
     for folder, message in {"a": "39 images for 2 echoes of 20 slices", "b": "at one position"}.items():
         with pytest.raises(MpvError, match=message):
             open_scan(tmp_path / folder)
+
+
+def test_maps_and_phases_are_no_echoes(tmp_path):
+    folder = write_series(two_echoes(tmp_path / "s"), prefix="C", EchoTime=9, ImageType=["ORIGINAL", "M", "T2 MAP"])
+    assert (open_scan(folder).echo_times_ms, "T2 MAP" in open_scan(folder).notes[0]) == ((5, 12), True)
+    dataset = pydicom.dcmread(write_enhanced(tmp_path / "a.dcm", [VOXELS, -VOXELS]))
+    for group in dataset.PerFrameFunctionalGroupsSequence:
+        part = "MAGNITUDE" if group.MREchoSequence.pop().EffectiveEchoTime == 5 else "PHASE"
+        group.MRImageFrameTypeSequence = [item(FrameType=["ORIGINAL", "PRIMARY"], ComplexImageComponent=part)]
+    assert_same(image_at(write(tmp_path / "a.dcm", dataset)), clean())
+    for part in "WF":
+        write_series(tmp_path / "dixon", prefix=part, ImageType=["DERIVED", "PRIMARY", part])
+    with pytest.raises(MpvError, match=r"several types of image.*PRIMARY/F, DERIVED/PRIMARY/W"):
+        open_scan(tmp_path / "dixon")
+
+
+@pytest.mark.parametrize("form", ["private class", "implicit", "explicit"])
+def test_slices_of_a_private_class_or_without_a_preamble(form, tmp_path):
+    for path in write_series(tmp_path).iterdir():
+        dataset = pydicom.dcmread(path)
+        if form == "private class":
+            dataset.SOPClassUID = "1.2.840.113619.4.2"
+            write(path, dataset)
+        else:
+            dataset.preamble = None
+            del dataset.file_meta
+            dataset.save_as(path, implicit_vr=form == "implicit", little_endian=True)
+    assert_same(image_at(tmp_path), clean())
+
+
+def names_in(folder):
+    return [name for name, _ in images_at([folder], [], None)]
+
+
+def test_stray_objects_block_nothing(tmp_path):
+    other = {"SeriesInstanceUID": "1.55", "SeriesNumber": 9}
+    screenshot = dataset_of(uid.SecondaryCaptureImageStorage, np.zeros((8, 8), "u2"), **other)
+    film = dataset_of(uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage, np.zeros((3, 8, 8), "u2"), **other)
+    empty = [dataset_of(kind, **other) for kind in (uid.MRImageStorage, uid.RealWorldValueMappingStorage)]
+    folder = write_series(tmp_path / "a")
+    (folder / "LOCKFILE").touch()
+    for number, stray in enumerate([screenshot, film, *empty]):
+        for path in (f"a/{number}.dcm", f"{number}.dcm", f"stray{number}/x.dcm"):
+            write(tmp_path / path, stray)
+    write_enhanced(tmp_path / "b.dcm")
+    assert_same(image_at(folder), clean())
+    with pytest.warns(mpv.MpvWarning, match="screenshots.*stray0"):
+        assert names_in(tmp_path) == ["a", "b"]
+
+
+def test_the_slabs_of_one_series_are_one_case(tmp_path):
+    for number, skip in enumerate([range(8), range(8, 20)]):
+        write_enhanced(tmp_path / f"knee/{number}.dcm", skip=skip)
+    assert names_in(tmp_path) == ["knee"]
+    assert_same(image_at(tmp_path / "knee"), clean())
+
+
+def test_a_scout_by_description_is_left_out_only_beside_a_better_series(tmp_path):
+    write_series(tmp_path / "a", SeriesDescription="skeletal survey", StudyInstanceUID="1.8", SeriesNumber=1)
+    write_series(tmp_path / "b")
+    write_series(tmp_path / "c/scout", SeriesDescription="AAHead_Scout", SeriesNumber=1)
+    write_series(tmp_path / "c/dess")
+    write_series(tmp_path / "d", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    with pytest.warns(mpv.MpvWarning, match=r"--series takes one\): c/scout, d"):
+        assert names_in(tmp_path) == ["a", "b", "c_dess"]
+
+
+@pytest.mark.parametrize("names", [["001", "002"], ["s1", "s2"]])
+def test_numbered_case_folders_keep_their_names(names, tmp_path):
+    for name in names:
+        write_series(tmp_path / "knees" / name)
+    assert names_in(tmp_path / "knees") == names
+
+
+@pytest.mark.parametrize(
+    ("patient", "folder", "kept"),
+    [
+        ("García^José", "Garcia_Jose", ""),
+        ("Müller^Hans", "MUELLER_HANS_left", "left_"),
+        ("MUELLER^HANS", "Müller", ""),
+        ("SMITH^JOHN^2ND", "SMITH_JOHN", ""),
+        ("Case^Justin", "Case_Justin", ""),
+        ("Baker^Anona", "Anona_Baker", ""),
+        ("Smith^John", "jsmith_2", "2_"),
+        ("Li^Bo", "limb", None),
+        ("Case^Justin", "case_7", None),
+        ("Anonymous^Patient", "anonymous_7", None),
+        ("TCGA-AB-1234", "TCGA-AB-1234", None),
+    ],
+)
+def test_patients_names_are_found_in_other_spellings(patient, folder, kept, tmp_path):
+    write_series(tmp_path / folder, VOXELS[:, :, :3], PatientName=patient, SpecificCharacterSet="ISO_IR 192")
+    [name] = names_in(tmp_path)
+    assert name == folder if kept is None else name[:-8] == f"{kept}scan-"
 
 
 def test_a_project_of_one_echo_predicts_that_echo(trained, tmp_path):
@@ -248,6 +352,35 @@ def test_highdicoms_segmentations_are_labels_of_their_series(kind, tmp_path):
     cohort = mpv.check(tmp_path)
     assert cohort.class_names == {1: "ball", 2: "bär"}
     assert cohort.case_properties["k1"].counts == [np.sum(LABELS == BALL), np.sum(LABELS == BAR)]
+
+
+def test_a_seg_is_named_and_paired_by_its_series(trained, tmp_path):
+    scan = write_series(tmp_path / "in/Doe_Jane/sag", PatientName="Doe^Jane").parent.parent
+    [name] = mpv.predict(trained, scan, tmp_path / "a")
+    [path] = mpv.predict(trained, scan, tmp_path / "b", format="dicom-seg").values()
+    (tmp_path / "drawn").mkdir()
+    shutil.copy(path, tmp_path / "drawn/Jane Doe.dcm")
+    scores = mpv.evaluate(tmp_path / "a", tmp_path / "drawn", tmp_path / "s")
+    assert scores[["case", "dice"]].to_numpy().tolist() == [[name, 1]] * 2
+
+
+@pytest.mark.parametrize("thickness_steps", [1, 0.5, 0])
+def test_a_sparse_seg_without_a_slice_spacing(thickness_steps, tmp_path):
+    labels = np.zeros(VOXELS.shape, np.uint8)
+    labels[3:9, 4:7, [1, 3, 7]] = 1
+    dataset = pydicom.dcmread(write_enhanced(tmp_path / "a.dcm", [labels], skip=set(range(20)) - {1, 3, 7}))
+    dataset.SOPClassUID, dataset.SegmentationType = uid.SegmentationStorage, "BINARY"
+    dataset.SegmentSequence = [item(SegmentNumber=1, SegmentLabel="femur")]
+    dataset.PixelData = np.repeat(labels[None, :, :, 1].astype("i2").transpose(0, 2, 1), 3, axis=0).tobytes()
+    shared, grid = dataset.SharedFunctionalGroupsSequence[0], Grid(labels.shape, AFFINE)
+    shared.SegmentIdentificationSequence = [item(ReferencedSegmentNumber=1)]
+    shared.PixelMeasuresSequence[0].SliceThickness = f"{grid.spacing[2] * thickness_steps:.6f}"
+    pair = [write(tmp_path / "a.dcm", dataset), save(tmp_path / "a.nii", labels, AFFINE)]
+    for number, order in enumerate([pair, pair[::-1]]):
+        assert mpv.evaluate(*order, tmp_path / f"s{number}")["dice"].tolist() == [1]
+    with pytest.warns(mpv.MpvWarning, match="states no slice spacing"):
+        [volume] = mpv.measure(pair[0], tmp_path / "m.csv")["volume_mm3"]
+    assert volume == pytest.approx(54 * grid.voxel_mm3 * (thickness_steps or 2), rel=1e-4)
 
 
 def test_rtstruct_is_named_with_a_converter(data):

@@ -23,7 +23,9 @@ def write_slicer(path, layers, segments, affine, start=(0, 0, 0)):
         header |= {"kinds": ["list", *header["kinds"]], "space directions": np.vstack([[np.nan] * 3, lps[:3, :3].T])}
     for n, (name, layer, value) in enumerate(segments):
         header |= {
-            f"Segment{n}_{k}": v for k, v in {"ID": n, "Name": name, "Layer": layer, "LabelValue": value}.items()
+            f"Segment{n}_{k}": v
+            for k, v in {"ID": n, "Name": name, "Layer": layer, "LabelValue": value}.items()
+            if v is not None
         }
     path.parent.mkdir(parents=True, exist_ok=True)
     nrrd.write(str(path), stored if len(layers) > 1 else stored[0], header)
@@ -58,6 +60,33 @@ def test_segments_are_matched_by_name_in_every_command(slicer, tmp_path):
     with pytest.raises(MpvError, match="--relabel NAME=VALUE"):
         mpv.evaluate(plain, slicer / "labels", tmp_path / "s")
     assert (mpv.evaluate(plain, slicer / "labels", tmp_path / "s", relabel={"ball": 1, "bar": 2})["dice"] == 1).all()
+
+
+def test_relabelling_that_would_do_nothing_is_told(slicer, tmp_path):
+    with pytest.raises(MpvError, match="Relabel them by name, as in --relabel 'bar=1'"):
+        mpv.check(slicer, relabel={2: 1})
+    pair = tmp_path / "plain/k0.nii", slicer / "labels/k0.seg.nrrd"
+    with pytest.warns(mpv.MpvWarning, match="names bra, but no file has a label of that name, only ball, bar"):
+        mpv.evaluate(*pair, tmp_path / "a", relabel={"bra": 0})
+    with pytest.warns(mpv.MpvWarning, match="assumed that ball=1, bar=2.*--relabel NAME=VALUE"):
+        mpv.evaluate(*pair, tmp_path / "b")
+
+
+def test_no_voxel_of_a_segmentation_is_lost(tmp_path):
+    _, labels, affine = blob_scan(0)
+    ball, bar, path = labels == BALL, labels == BAR, tmp_path / "a.seg.nrrd"
+    write_slicer(path, [255 * ball, 255 * bar], [("ball", None, None), ("bar", None, None)], affine)
+    volumes = mpv.measure(path, tmp_path / "m.csv")["volume_mm3"] / abs(np.linalg.det(affine))
+    assert volumes.tolist() == pytest.approx([ball.sum(), bar.sum()], rel=1e-4)
+    for segments in ([("ball", 0, 1)], [("ball", 0, 1), ("bar", 1, 7)]):
+        with pytest.raises(MpvError, match=f"has {bar.sum()} voxels, of value 7, that belong to none"):
+            mpv.measure(write_slicer(path, [ball + 7 * bar], segments, affine), tmp_path / "n.csv")
+
+
+def test_an_empty_segmentation_takes_its_images_grid(slicer, tmp_path):
+    path = write_slicer(slicer / "labels/k0.seg.nrrd", [[[[0]]]], [("ball", 0, 1), ("bar", 0, 2)], np.eye(4))
+    assert mpv.check(slicer).case_properties["k0"].values == []
+    assert mpv.evaluate(path, slicer / "labels/k1.seg.nrrd", tmp_path / "s")["dice"].tolist() == [0, 0]
 
 
 def test_a_class_from_segments_may_be_renamed(slicer, tmp_path):
