@@ -61,12 +61,13 @@ def _are_parts(files: list[Path]) -> bool:
 
 def reason_to_skip(scan: Path, files: list[Path], series: str | None) -> str:
     """`files` are the DICOM images of the scan's folder."""
+    place = scan.parent if files == [scan] else scan  # a lone file's neighbours are its folder's
     files = files if scan.is_dir() else [scan]
     if series:
         return "" if any(is_chosen(series_title(file), series) for file in files) else f"series other than '{series}'"
-    if not any(map(has_position, files)) and any(map(has_position, islice(_neighbours(scan), NEIGHBOURS))):
+    if not any(map(has_position, files)) and any(map(has_position, islice(_neighbours(place), NEIGHBOURS))):
         return "screenshots or other DICOM objects without a position"
-    if all(map(is_localiser, files)) and (_looks_like_a_localiser(files) or _has_a_better_series(scan, files[0])):
+    if all(map(is_localiser, files)) and (_looks_like_a_localiser(files) or _has_a_better_series(place, files[0])):
         return "localisers (--series takes one)"
     return ""
 
