@@ -48,15 +48,15 @@ def open_segmentation(path: Path) -> Source:
                     mask[index] = pixels[frame.number] > half
             yield number, mask.T
 
-    notes = ("holds fractions; a voxel above one half counts as inside.",) if fractional else ()
+    notes = ["holds fractions; a voxel above one half counts as inside."] if fractional else []
     stated_mm, thickness_mm = frames[0].stated_steps_mm
     slices_touch = 1 in np.diff(np.unique(slices)) and np.isclose(thickness_mm, grid.spacing[2], TOLERANCE_STEPS)
     is_assumed = not (stated_mm or slices_touch)
     if is_assumed:
-        notes += (
-            f"states no slice spacing. Where no image or label map gives it, {grid.spacing[2]:.4g} mm is assumed.",
+        notes.append(
+            f"states no slice spacing. Where no image or label map gives it, {grid.spacing[2]:.4g} mm is assumed."
         )
-    source = segments_source((path,), grid, names, masks, notes)
+    source = segments_source((path,), grid, names, masks, tuple(notes))
     return replace(source, is_segmentation_file=True, is_step_assumed=is_assumed)
 
 
