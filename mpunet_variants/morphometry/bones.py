@@ -78,7 +78,7 @@ def _first_label(
 
 def _sides_facing(patches: Patches, meets: np.ndarray) -> np.ndarray:
     """For each patch, the side that meets a label: 1, -1 or 0. `meets` is (2, patches), for the sides 1 and -1."""
-    return _continued(patches, meets[0].astype(int) - meets[1], meets.all(axis=0))  # one label may hold two bones
+    return _continued(patches, meets[0].astype(int) - meets[1], meets[0] & meets[1])  # one label may hold two bones
 
 
 def _continued(patches: Patches, sides: np.ndarray, unsure: np.ndarray) -> np.ndarray:
