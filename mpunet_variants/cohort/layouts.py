@@ -122,7 +122,7 @@ def _add_pairs(
         )
         dataset.reasons[BY_PLACE if name in renamed else match.reason] += 1
     paired = {path for name in found for path in image_files[name]}
-    further = _further_images(images, paired)
+    further = _further_images(images, paired, renamed)
     search.leave_out(further, "further images in the cases' folders, of a kind that has no labels")
     used = paired | {scan.path for scan in labels if scan.name not in label_files}
     deeper = _in_unused_subfolders(images, used) + _in_unused_subfolders(labels, used)
@@ -186,12 +186,21 @@ def _two_readings(case: Case, others: list[Path]) -> str:
     )
 
 
-def _further_images(images: list[Found], paired: set[Path]) -> list[Found]:
-    """Such as ACDC's patient001_4d: beside a labelled image in a case's own folder, and never labelled itself."""
+def _further_images(images: list[Found], paired: set[Path], chosen: set[str]) -> list[Found]:
+    """Such as ACDC's patient001_4d: beside a labelled image in a case's own folder, and never labelled itself.
+
+    So are the other series of a study, once a DICOM SEG has `chosen` one.
+    """
 
     labelled = [scan for scan in images if scan.path in paired]
     kinds, folders = {scan.pattern for scan in labelled}, {scan.folders for scan in labelled if scan.evidence.doubt}
-    return [scan for scan in images if len(folders) > 1 and scan.folders in folders and scan.pattern not in kinds]
+    studies = {scan.folders for scan in labelled if scan.folders and scan.name in chosen}
+    return [
+        scan
+        for scan in images
+        if scan.path not in paired and scan.folders in folders
+        if scan.folders in studies or (len(folders) > 1 and scan.pattern not in kinds)
+    ]
 
 
 def _nothing_to_pair(search: Search, images: list[Found], labels: list[Found]) -> str:
