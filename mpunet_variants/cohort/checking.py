@@ -28,6 +28,10 @@ class Cohort:
     reading: Reading
     class_names: dict[int, str]
 
+    @property
+    def digests(self) -> dict[str, str]:
+        return {name: properties.digest for name, properties in self.case_properties.items()}
+
     def classes(self, cases: list[Case]) -> dict[int, str]:
         values = {value for case in cases for value in self.case_properties[case.name].values}
         values -= {self.reading.ignore_label}

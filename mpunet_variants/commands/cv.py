@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
+from mpunet_variants.cohort.names import printable
 from mpunet_variants.cohort.splitting import folds_of, without_tests
 from mpunet_variants.cohort.survey import survey
 from mpunet_variants.commands.executors import Cluster, run_tasks
@@ -100,7 +101,7 @@ def cv(
                 warn(caveat)
                 caveats.append(caveat)
             caveats += [f"Incomplete: {failure}" for failure in sorted(failures)]
-            results = collect_results(root.resolve().name, tasks, done, caveats)
+            results = collect_results(printable(root.resolve().name), tasks, done, caveats)
             _publish(output, results)
     raise_all(failures)
     return results.scores

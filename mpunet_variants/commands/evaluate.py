@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from mpunet_variants.cohort.label_folders import Surroundings
+from mpunet_variants.cohort.names import printable
 from mpunet_variants.cohort.subjects import with_subjects
 from mpunet_variants.errors import raise_all
 from mpunet_variants.evaluation.batch import open_cases, score_batch
@@ -54,8 +55,8 @@ def evaluate(
     if model and not stated and (studied := with_subjects_of_study(cases, home)):
         cases = studied
     else:
-        table = table if stated else around.dataset.subjects_table
-        cases = with_subjects(cases, table, subject_pattern, independent=independent_cases)
+        table = table or around.dataset.subjects_table
+        cases = with_subjects(cases, table, None if subjects else subject_pattern, independent=independent_cases)
     of_model = model.classes if model else {}
     known = of_model or around.dataset.class_names or classes_named_in(cases, predicted, reading)
     scorer = Scorer(known, reading, tolerance_mm, pooled=True, model_classes=tuple(of_model))
@@ -76,7 +77,7 @@ def evaluate(
     batch.caveats.extend(f"Not scored: {problem}" for problem in problems)
     files = [file_row(case, predicted[case.name], reading) for case in cases if case.name in batch.scored]
     subject_of = {case.name: case.subject for case in cases}
-    results = batch.results(split_name(predictions.resolve().name)[0], subject_of, files)
+    results = batch.results(printable(split_name(predictions.resolve().name)[0]), subject_of, files)
     _publish(out, results)
     raise_all(problems)
     return results.scores

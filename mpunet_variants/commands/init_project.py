@@ -1,8 +1,10 @@
 """Make a project from a data folder."""
 
+import json
 import shutil
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -67,7 +69,7 @@ def init_project(
             cohort = checked_cohort(dataset, who, earlier.reading() | overrides, cache)
             cohort = replace(cohort, class_names=cohort.class_names | earlier.class_names())
             ignored = {cohort.reading.ignore_label}
-            cases = earlier.applied(cohort.cases, keep_subjects=not who)
+            cases = earlier.applied(cohort, keep_subjects=not who)
             cases = with_roles(cases, {n: set(s.values) - ignored for n, s in cohort.case_properties.items()}, seed)
             used = without_tests(cases)
             classes = overrides.get("data.classes", cohort.classes(used))
@@ -75,16 +77,17 @@ def init_project(
             scans = [cohort.case_properties[case.name] for case in used]
             overrides.pop("data.relabel", None)  # `described` has it, with the files' own names
             plan = make_plan(scans, described, core=model, preset=preset, views=views, seed=seed, overrides=overrides)
+            earlier.name_new_classes(plan.data.classes)
             describe(replace(cohort, cases=cases), plan.data.classes, folder / "check.png", cache)
             record = Plan(
                 written=plan,
                 overrides=overrides,
                 plain_network=plain_network(scans, described),
                 data=relative(Path(data), folder),
-                cases=[case.name for case in cases],
+                cases=cohort.digests,
             )
             files = OutputFolder(folder)
-            files.write(PLAN, record.model_dump_json(indent=1).encode())
+            files.write(PLAN, json.dumps(record.model_dump(), indent=1).encode())
             files.write(CASES, cases_bytes(cases, folder))
             files.write(CONFIG, settings_bytes(plan))
     except BaseException:
@@ -105,12 +108,13 @@ def _check_arguments(model: str, preset: str, views: int | None, seed: int, over
         "seed": seed,
         "data": {"classes": {2**31 - 1: ""}},
         "network": network_settings(model, preset).model_dump(),
-        "planes": {"views": [(1, 0, 0)], "pixel_mm": 1, "step_mm": 1, "crop": 16},
+        "planes": {"views": [(1, 0, 0)], "pixel_mm": 1, "step_mm": 1, "crop": 2048, "context": 0},
         "training": {"schedule": "plateau"},
     }
-    # Whether these are allowed depends on the scans.
-    later = ("classes.", ".pictures", ".clahe", ".detail_radius", ".passes", ".patch_stride", ".placement")
-    return overridden(example, {k: v for k, v in overrides.items() if not any(part in k for part in later)}).seed
+    stated = {key: value for key, value in overrides.items() if not key.startswith("data.classes.")}
+    with suppress(MpvError):  # the scans may be pictures or volumes
+        return overridden(example, {"planes.pictures": True} | stated).seed
+    return overridden(example, {"planes.pictures": False} | stated).seed
 
 
 def check_views(views: int) -> int:

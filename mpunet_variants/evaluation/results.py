@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from mpunet_variants.cohort.cases import Case, located, parse_relabel_cell, path_cell, relabel_cell
+from mpunet_variants.cohort.names import printable
 from mpunet_variants.errors import MpvError
 from mpunet_variants.evaluation.pooled import CURVE, POOLED
 from mpunet_variants.evaluation.scores import MEASURES
@@ -100,7 +101,7 @@ class Results:
         folder = folder / "cv" if (folder / "cv" / "scores.csv").exists() else folder
         if not (folder / "scores.csv").is_file():
             raise MpvError(f"{folder} has no scores.csv. Give a project after `mpv cv`, or `mpv evaluate`'s folder.")
-        name = folder.resolve().parent.name if folder.resolve().name == "cv" else folder.resolve().name
+        name = printable(folder.resolve().parent.name if folder.resolve().name == "cv" else folder.resolve().name)
         output = OutputFolder(folder)
         recorded = output.names()
         if "scores.csv" in recorded and not output.wrote("scores.csv"):

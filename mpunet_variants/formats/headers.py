@@ -12,7 +12,7 @@ SPACING_FACTOR = 99.9  # a hundred, but for rounding
 # Clinical voxels of up to 2 mm, written in metres, fall below this; the voxels of micro-CT lie above it.
 FINEST_MM = 0.002
 MOST_NOTES = 5  # a cohort's headers often share one flaw
-WIDEST_MM = 5000
+NARROWEST_MM, WIDEST_MM = 1, 5000  # even micro-CT has a wider field; a knee or a head, in metres, has not
 COPY_HEADER = "With nibabel, save labels as nib.Nifti1Image(labels, image.affine, image.header)."
 
 
@@ -24,11 +24,21 @@ def header_problems(sources: Sequence[Source]) -> list[str]:
 
 
 def warn_of_notes(sources: Iterable[Source]) -> None:
-    notes = list(dict.fromkeys(note for source in sources for note in source.notes))
+    notes = list(dict.fromkeys(note for source in sources for note in (*source.notes, *_unit_notes(source))))
     for note in notes[:MOST_NOTES]:
         warn(note)
     if len(notes) > MOST_NOTES:
         warn(f"There are {len(notes) - MOST_NOTES} more such notes on the files' headers.")
+
+
+def _unit_notes(source: Source) -> list[str]:
+    width_mm = source.grid.extent_mm.max()
+    if width_mm >= NARROWEST_MM or source.states_other_unit or source.is_picture_file:
+        return []
+    return [
+        f"{source.path} is only {width_mm:.3g} mm wide. If its header has metres written as millimetres, every volume "
+        "is a billion times too small: state the unit there (NIfTI's xyzt_units, NRRD's space units)."
+    ]
 
 
 def has_identity_affine(grid: Grid) -> bool:

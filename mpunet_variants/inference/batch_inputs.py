@@ -7,7 +7,7 @@ from mpunet_variants.cohort.discovery import CHANNEL_SUFFIX, by_name, images_at,
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.reading import open_scan
 from mpunet_variants.inference.model_file import Manifest
-from mpunet_variants.inference.prediction_folder import PredictionFolder, place_of
+from mpunet_variants.inference.prediction_folder import PredictionFolder
 from mpunet_variants.settings.schema import Reading
 
 Scans = dict[str, tuple[Path, ...]]
@@ -18,9 +18,7 @@ def find_scans(paths: list[Path], model: Manifest, options: Reading, output: Pat
     clashes: list[str] = []
     named = by_name(images_at(paths, failures, options.series), clashes)
     whole = [name for name, path in named.items() if not _is_channel(name, path, model, options)]
-    # However it is reached, a scan keeps the name under which it was first predicted here.
-    earlier = {record.input_path: case for case, record in PredictionFolder(output).records().items()}
-    scans = [(earlier.get(place_of(scan), case), scan) for case, scan in with_channels_grouped(named, whole).items()]
+    scans = PredictionFolder(output).under_first_names(with_channels_grouped(named, whole), options)
     by_name(((case, scan[0]) for case, scan in scans), clashes)
     raise_all(clashes)
     return dict(scans)

@@ -1,8 +1,8 @@
 """A folder of predictions: what made each, so that no work is repeated, mixed or lost."""
 
 import uuid
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -13,12 +13,14 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.formats.labels import load_labels, open_labels
+from mpunet_variants.formats.reading import open_scan
 from mpunet_variants.inference.quality import Quality
-from mpunet_variants.settings.schema import Data
-from mpunet_variants.support.console import listed
-from mpunet_variants.support.files import digest_text, write_bytes
+from mpunet_variants.settings.schema import Data, Reading
+from mpunet_variants.support.console import listed, notice
+from mpunet_variants.support.files import digest_files, digest_text, write_bytes
 from mpunet_variants.support.provenance import RECORDS, OutputFolder
 
+Scan = tuple[Path, ...]
 CORRECTED = "corrected"  # where a corrected label map goes when it is replaced; beside it, it would pass for a case
 
 
@@ -72,6 +74,22 @@ class PredictionFolder:
         """Of the cases whose label map is there."""
         found = {path.stem: self.record(path.stem) for path in sorted((self.path / RECORDS).glob("*.json"))}
         return {case: record for case, record in found.items() if record and (self.path / record.names[0]).exists()}
+
+    def under_first_names(self, scans: Mapping[str, Scan], reading: Reading) -> list[tuple[str, Scan]]:
+        """However it is reached, and wherever it has moved, a scan keeps the name under which it was predicted here."""
+        records = self.records()
+        by_place = {record.input_path: case for case, record in records.items()}
+        names = {case: by_place.get(place_of(scan), case) for case, scan in scans.items()}
+        unclaimed = {records[case].input_contents: case for case in sorted(records.keys() - names.values())}
+        for case in (case for case in scans if unclaimed and names[case] not in records):
+            with suppress(MpvError, OSError):  # reported when the scan is read
+                contents = digest_files(open_scan(scans[case], series=reading.series, echo=reading.echo).files)
+                if first := unclaimed.pop(contents, "") or unclaimed.pop(
+                    digest_text(contents, reading.orientation), ""
+                ):
+                    notice(f"{scans[case][0]} is the scan that was predicted here as {first}, and keeps that name.")
+                    names[case] = first
+        return [(names[case], scan) for case, scan in scans.items()]
 
     def is_corrected(self, record: Record) -> bool:
         name = record.names[0]
@@ -210,7 +228,7 @@ def _of_correction(predicted: Quality, path: Path, data: Data | None) -> Quality
     return predicted.of_correction({name: round(counts.get(value, 0) * voxel_mm3, 3) for value, name in names.items()})
 
 
-def place_of(scan: tuple[Path, ...]) -> str:
+def place_of(scan: Scan) -> str:
     return digest_text([str(path.resolve()) for path in scan])
 
 

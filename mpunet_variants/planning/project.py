@@ -1,12 +1,13 @@
 """A project's folder, and what its user chose."""
 
+import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from mpunet_variants.cohort.cache import Cache
 from mpunet_variants.cohort.cases import Case, read_cases
@@ -30,7 +31,7 @@ class Plan(BaseModel):
     overrides: dict[str, Any]
     plain_network: Network
     data: str  # relative to the project
-    cases: list[str]
+    cases: dict[str, str]  # the digest of each scan in the data
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ class Project:
         if not (self.folder / PLAN).exists():
             return None
         try:
-            return Plan.model_validate_json((self.folder / PLAN).read_bytes())
-        except ValidationError:
+            return Plan.model_validate(json.loads((self.folder / PLAN).read_bytes()))  # json keeps any folder's name
+        except ValueError:
             raise MpvError(f"{self.folder / PLAN} is damaged. Restore it, or remove it.") from None
 
     def settings(self) -> Settings:

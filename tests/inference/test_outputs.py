@@ -170,3 +170,11 @@ def test_a_damaged_record_protects_its_label_map(trained, data, tmp_path):
     rewrite(path, lambda labels: labels * 0)
     with pytest.raises(MpvError, match="edited since"):
         mpv.predict(trained, data / "images/case_0.nii.gz", tmp_path / "out")
+
+
+def test_a_moved_scan_is_not_counted_twice(trained, unseen, tmp_path):
+    (tmp_path / "nest/P1").mkdir(parents=True)
+    shutil.copy(min((unseen / "images").iterdir()), tmp_path / "nest/P1/t1.nii.gz")
+    first = mpv.predict(trained, tmp_path / "nest/P1", tmp_path / "out")
+    assert mpv.predict(trained, (tmp_path / "nest").rename(tmp_path / "moved"), tmp_path / "out") == first
+    assert [path.name for path in (tmp_path / "out").glob("*.nii.gz")] == ["t1.nii.gz"]

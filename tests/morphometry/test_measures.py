@@ -146,3 +146,13 @@ def test_a_real_hippocampus_is_no_plate(real_data, tmp_path):
 def test_a_stubby_plate_of_even_thickness_is_one(tmp_path):
     labels, affine, *_ = curved_plate(2, "ball", 4, half_width=8)
     assert measured(tmp_path, labels, affine)["thickness_mm"][CARTILAGE] == pytest.approx(4, rel=0.1)
+
+
+def test_a_label_map_in_metres_is_warned_of_but_not_micro_ct(recwarn):
+    labels = np.zeros((400, 8, 8), np.uint8)
+    labels[2:6, 2:6, 2:6] = 1
+    affine = np.diag([0.003, 0.003, 0.003, 1])
+    mpv.measure(nib.Nifti1Image(labels, affine))
+    assert not recwarn
+    with pytest.warns(mpv.MpvWarning, match=r"only 0\.3 mm wide"):
+        mpv.measure(nib.Nifti1Image(labels[:100], affine))

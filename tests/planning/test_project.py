@@ -1,12 +1,13 @@
 """An edit of a project does what it says, or is refused."""
 
+import os
 import shutil
 
 import pandas as pd
 import pytest
 
 import mpunet_variants as mpv
-from helpers import BALL, TINY, edit, printed, write_blobs
+from helpers import BALL, TINY, edit, printed, rename, write_blobs
 from interrupting import interrupt
 from mpunet_variants import MpvError, MpvWarning
 from mpunet_variants.cohort.cases import read_cases
@@ -81,6 +82,27 @@ def test_planning_again_keeps_test_cases_subjects_and_names(project, data):
     assert [case.name for case in cases if case.role == "test"] == ["case_0", "case_1"]
     assert (len(cases), cases[0].subject, plan.data.classes[BALL]) == (6, cases[1].subject, "ball")
     assert "anna" in (project / "cases_yours1.csv").read_text()
+
+
+def test_planning_again_follows_renamed_and_copied_scans_and_keeps_or_names_removals(project, data):
+    table = pd.read_csv(project / "cases.csv").set_index("case")
+    table.loc[["case_0", "case_1"], "role"] = "test"
+    table.drop("case_2").to_csv(project / "cases.csv")
+    edit(project / "config.yaml", '    300: "class 300"\n', "")
+    copy = shutil.copytree(data, data.with_name(os.fsdecode(b"lat\xe9")))
+    write_blobs(copy, [7])
+    rename(copy, "case_0", "case_50")
+    for path in copy.glob("*/case_1.*"):
+        path.unlink()
+    with pytest.warns(MpvWarning) as caught:
+        mpv.init_project(project, copy, overwrite=True)
+    said = " ".join(str(warning.message) for warning in caught)
+    assert "no longer found: case_1." in said
+    assert "lacked the classes 300." in said
+    assert mpv.init_project(project, copy, overwrite=True).data.classes[BALL] == "ball"
+    roles = {case.name: case.role == "test" for case in read_cases(project / "cases.csv")}
+    assert roles == {"case_50": True, "case_3": False, "case_4": False, "case_7": False}
+    assert (project / Project(project).plan().data).samefile(copy)
 
 
 def test_new_scans_in_the_data_folder_are_named(project, data):
