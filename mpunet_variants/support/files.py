@@ -68,7 +68,11 @@ def check_writable(folder: Path) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Keep other processes out of `folder`. The system frees the lock however this process ends."""
+    """Keep other processes out of `folder`. The system frees the lock however this process ends.
+
+    Without `flock`, as on some Lustre mounts, filelock takes the file's existence as the lock. It can then tell that
+    the holder was killed only on the holder's own machine.
+    """
     from filelock import FileLock, Timeout
 
     check_writable(folder)
@@ -77,7 +81,10 @@ def locked(folder: Path) -> Iterator[None]:
         try:
             lock.acquire()
         except Timeout:
-            raise MpvError(f"Another mpv process is already working on {folder}. Wait for it, or stop it.") from None
+            raise MpvError(
+                f"Another mpv process is already working on {folder}. Wait for it, or stop it. If none is running on "
+                f"any machine, remove {folder / '.lock'}, which a kill can leave on a file system such as Lustre."
+            ) from None
     try:
         for leftover in folder.glob(f".{'[0-9a-f]' * 32}.part"):
             leftover.unlink()
