@@ -35,7 +35,11 @@ Where = Annotated[str | None, Option("--cluster", help="slurm, pbs, or a Dask sc
 Jobs = Annotated[int, Option(help="How many workers to ask SLURM or PBS for.")]
 JobOptions = Annotated[
     list[str] | None,
-    Option("--job", metavar="KEY=VALUE", help="cores, memory, walltime, queue, account, interface, directive or keys."),
+    Option(
+        "--job",
+        metavar="KEY=VALUE",
+        help="cores, memory, walltime, queue, account, interface, directive, keys or (PBS) resources.",
+    ),
 ]
 Orientation = Annotated[str | None, Option(help="Axis codes, such as RAS, of scans whose header has none.")]
 Series = Annotated[str | None, Option(help="Of several DICOM series: its number, or a part of its description.")]

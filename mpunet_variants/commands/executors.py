@@ -4,23 +4,24 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
+from concurrent.futures import Executor, as_completed
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from multiprocessing import get_context
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from mpunet_variants.commands.gpu_pool import run_on_gpus
 from mpunet_variants.commands.tls import fresh_credentials
 from mpunet_variants.errors import MpvError
 from mpunet_variants.support.console import console, say, set_verbose
-from mpunet_variants.support.machine import nvidia_gpus
+from mpunet_variants.support.machine import nvidia_gpus, set_cores
 
 K = TypeVar("K")
 R = TypeVar("R")
 
 JOB_DEFAULTS = {"cores": "4", "memory": "8GB", "walltime": "24:00:00"}
-JOB_OPTIONS = (*JOB_DEFAULTS, "queue", "account", "interface", "directive", "keys")
+JOB_OPTIONS = (*JOB_DEFAULTS, "queue", "account", "interface", "directive", "keys", "resources")
 # These go into a shell script, where anything else could end a line or start a command.
 PLAIN_TEXT = re.compile(r"[\w.:,=/@+-]+( [\w.:,=/@+-]+)*", re.ASCII)
 LOOPBACK = "127.0.0.1:0"  # Dask always starts an HTTP server, without TLS; ours is local and has no pages
@@ -46,6 +47,10 @@ class Cluster:
                     f"--job {name}={value!r} is not allowed. Use one of {', '.join(JOB_OPTIONS)}, "
                     "with a value of letters, digits and .:,=/@+-_ only."
                 )
+        if "resources" in self.options and self.where.lower() != "pbs":
+            raise MpvError("--job resources is PBS's resource line. For SLURM, use cores, memory and directive.")
+        if {"resources", "memory"} <= set(self.options):
+            raise MpvError("--job resources replaces --job memory. Put the memory in that line, as in :mem=16gb.")
 
 
 def is_local(cluster: Cluster | None) -> bool:
@@ -54,11 +59,15 @@ def is_local(cluster: Cluster | None) -> bool:
 
 def run_tasks(tasks: Mapping[K, Callable[[], R]], cluster: Cluster | None) -> Iterator[tuple[K, R | Exception]]:
     """Yield each task's result, or its exception, as it ends. Tasks must be safe to start again."""
+    calls = {key: partial(_outcome, task, verbose=not console.quiet) for key, task in tasks.items()}
     if is_local(cluster) or not tasks:
-        yield from ((key, _outcome(task, verbose=not console.quiet)) for key, task in tasks.items())
+        yield from ((key, call()) for key, call in calls.items())
         return
-    with _dask(cluster) if cluster else _process_per_gpu() as executor:
-        futures = {executor.submit(_outcome, task, verbose=not console.quiet): key for key, task in tasks.items()}
+    if cluster is None:
+        yield from run_on_gpus(calls, nvidia_gpus())
+        return
+    with _dask(cluster) as executor:
+        futures = {executor.submit(_on_worker, call): key for key, call in calls.items()}
         for future in as_completed(futures):
             try:
                 yield futures[future], future.result()
@@ -76,21 +85,21 @@ def _outcome(task: Callable[[], R], *, verbose: bool) -> R | Exception:
             return error
 
 
-def _claim_gpu(free: Any) -> None:
-    os.environ["CUDA_VISIBLE_DEVICES"] = free.get()
+def _on_worker(call: Callable[[], R]) -> R:
+    """Run on the Dask worker's share of its machine, unless its owner chose a number of threads."""
+    from distributed import get_worker
+    from distributed.comm import get_address_host
+    from distributed.utils import sync
 
-
-@contextmanager
-def _process_per_gpu() -> Iterator[Executor]:
-    context, gpus = get_context("spawn"), nvidia_gpus()
-    free = context.Queue()
-    for gpu in gpus:
-        free.put(gpu)
-    pool = ProcessPoolExecutor(len(gpus), context, _claim_gpu, (free,))
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
+    worker, chosen = get_worker(), os.environ.get("OMP_NUM_THREADS")
+    is_own_process = not worker.address.startswith("inproc:")
+    if is_own_process and (not chosen or (worker.nanny and chosen == "1")):  # a nanny sets 1 where nothing is set
+        threads, host = worker.state.nthreads, get_address_host(worker.address)
+        everyone = sync(worker.loop, worker.scheduler.ncores)
+        claimed = sum(count for address, count in everyone.items() if get_address_host(address) == host)
+        # Workers that were started one by one each claim the whole machine.
+        set_cores(max(1, min(threads, threads * (os.cpu_count() or 1) // max(claimed, 1))))
+    return call()
 
 
 @contextmanager
@@ -100,6 +109,10 @@ def job_queue(cluster: Cluster) -> Iterator[Any]:
     import dask_jobqueue
 
     options: dict[str, Any] = JOB_DEFAULTS | dict(cluster.options)
+    if resources := options.pop("resources", None):
+        options["resource_spec"] = resources
+        if "cores" not in cluster.options and (asked := re.search(r"\b(?:ncpus|ppn)=(\d+)", resources)):
+            options["cores"] = asked[1]
     if not str(options["cores"]).isdecimal():
         raise MpvError(f"--job cores takes a whole number, not '{options['cores']}'.")
     cores, directive = int(options.pop("cores")), options.pop("directive", None)
@@ -107,7 +120,7 @@ def job_queue(cluster: Cluster) -> Iterator[Any]:
     shared = _folder_for_keys(options.pop("keys", "~"))
     with (
         fresh_credentials(shared) as security,
-        dask.config.set({"distributed.scheduler.http.routes": []}),
+        dask.config.set({"distributed.scheduler.http.routes": [], "distributed.diagnostics.nvml": False}),
         (dask_jobqueue.SLURMCluster if slurm else dask_jobqueue.PBSCluster)(
             cores=cores,
             processes=1,
@@ -116,6 +129,7 @@ def job_queue(cluster: Cluster) -> Iterator[Any]:
             job_script_prologue=[
                 f"export OMP_NUM_THREADS={cores}",
                 "export DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'",
+                "export DASK_DISTRIBUTED__DIAGNOSTICS__NVML=False",  # it raises on cards that a job may not use
             ],
             # One task at a time. The scheduler limits memory; Dask would count mapped scans and pause the worker.
             worker_extra_args=f"--nthreads 1 --memory-limit 0 --no-dashboard --dashboard-address {LOOPBACK}".split(),

@@ -16,11 +16,13 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from joblib import cpu_count
 
 import mpunet_variants as mpv
 from helpers import COMMAND, TINY, run, voxels_of
 from mpunet_variants import MpvError
 from mpunet_variants.commands import executors
+from mpunet_variants.support.machine import CORE_VARIABLES, cores
 
 
 @pytest.fixture
@@ -33,11 +35,11 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def slurm(home, tmp_path, monkeypatch):
-    """An `sbatch` that runs its job script here, and keeps a copy."""
+    """An `sbatch` and a `qsub` that run the job script here, and keep a copy."""
     start = (
         f"cp $1 {tmp_path}/job.sh; setsid bash {tmp_path}/job.sh >{tmp_path}/log 2>&1 & echo $! | tee {tmp_path}/job"
     )
-    for name, line in {"sbatch": start, "scancel": "true"}.items():
+    for name, line in {"sbatch": start, "scancel": "true", "qsub": start, "qdel": "true"}.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{line}\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
@@ -85,20 +87,56 @@ def test_a_worker_killed_mid_fold_loses_nothing(scheduler, blobs, unseen, tmp_pa
         np.testing.assert_array_equal(voxels_of(far[case]), voxels_of(near[case]))
 
 
-def gpu_once_both_run(folder, name):
-    """Waits for the other task, so that one process cannot take both."""
-    (folder / name).touch()
-    while len(list(folder.iterdir())) < 2:
-        time.sleep(0.02)
-    return os.environ["CUDA_VISIBLE_DEVICES"]
+@pytest.mark.parametrize(("workers", "threads", "share"), [(1, 2, 2), (1, 1, 1), (2, os.cpu_count(), None)])
+def test_a_task_under_a_nanny_has_its_workers_cores(workers, threads, share, no_core_limits, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as local:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address, "--host", "127.0.0.1"]
+        command += ["--nworkers", str(workers), "--nthreads", str(threads), "--local-directory", tmp_path]
+        command += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True) as nanny:
+            try:
+                local.wait_for_workers(workers, timeout=120)
+                with distributed.Client(local) as client:
+                    assert set(client.run(cores).values()) == {1}  # the nanny's doing, and now cached
+                results = dict(executors.run_tasks({0: cores, 1: cores}, mpv.Cluster(local.scheduler_address)))
+            finally:
+                os.killpg(nanny.pid, signal.SIGKILL)
+    assert set(results.values()) == {min(cpu_count(), share or max(1, threads // 2))}
 
 
-def test_several_gpus_get_a_process_each(monkeypatch, tmp_path):
-    monkeypatch.setattr(executors, "nvidia_gpus", lambda: ["4", "7"])
-    tasks = {name: partial(gpu_once_both_run, tmp_path, name) for name in "ab"} | {"bad": partial(int, "x")}
-    results = dict(executors.run_tasks(tasks, None))
-    assert isinstance(results.pop("bad"), ValueError)
-    assert sorted(results.values()) == ["4", "7"]
+@pytest.fixture
+def no_core_limits(monkeypatch):
+    for name in CORE_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.mark.parametrize(("where", "options"), [("slurm", {"cores": "2"}), ("pbs", {"resources": "select=1:ncpus=2"})])
+def test_a_jobs_cores_reach_its_tasks_through_the_nanny(where, options, slurm, no_core_limits):
+    tasks = {"cores": cores, "threads": partial(os.getenv, "OMP_NUM_THREADS")}
+    results = dict(executors.run_tasks(tasks, mpv.Cluster(where, 1, options | {"interface": "lo"})))
+    assert results == {"cores": min(2, cpu_count()), "threads": "2"}
+
+
+@pytest.mark.parametrize("line", ["select=1:ncpus=8:ngpus=1:mem=16gb", "nodes=1:ppn=8:gpus=1"])
+def test_pbs_takes_a_resource_line(line, home):
+    with executors.job_queue(mpv.Cluster("pbs", 1, {"resources": line, "interface": "lo"})) as queue:
+        script = queue.job_script().splitlines()
+    assert [text for text in script if text.startswith("#PBS -l")] == [f"#PBS -l {line}", "#PBS -l walltime=24:00:00"]
+    assert "export OMP_NUM_THREADS=8" in script
+
+
+@pytest.mark.parametrize(
+    ("where", "options", "message"),
+    [
+        ("slurm", {"resources": "select=1"}, "For SLURM"),
+        ("pbs", {"resources": "select=1", "memory": "8GB"}, "replaces --job memory"),
+        ("pbs", {"resources": "select=1\ntouch x"}, "not allowed"),
+    ],
+)
+def test_a_resource_line_that_cannot_be_followed_is_refused(where, options, message):
+    with pytest.raises(MpvError, match=message):
+        mpv.Cluster(where, 1, options)
 
 
 @pytest.mark.parametrize(("where", "line"), [("slurm", "#SBATCH -p gpu"), ("PBS", "#PBS -q gpu")])
