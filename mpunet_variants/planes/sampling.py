@@ -1,16 +1,18 @@
 """Cut stacks of planes from stored voxels, with one interpolation."""
 
+from math import prod
+
 import numpy as np
 from numba import njit
-from numpy.lib.stride_tricks import as_strided
 
+from mpunet_variants.planes.separable import REACH, aligned_axes, blend, resampled
 from mpunet_variants.settings.schema import Planes
 from mpunet_variants.support.kernels import exact_kernel, kernel
 from mpunet_variants.volumes.volume import Image
 
 NO_DISPLACEMENT = np.zeros((2, 0, 0), np.float32)
-PIXELS_AT_ONCE = 512  # long enough to vectorise, and short enough to stay in the first cache
-REACH = np.float32(0.501)  # of a voxel. Planes often fall exactly on its face, where header rounding must not decide
+PIXELS_AT_ONCE = 640  # long enough to vectorise, and short enough to stay in the first cache
+SEPARABLE_FROM = 20_000  # pixels; for fewer, setting up the quicker way costs more than it saves
 
 
 def sample_image(
@@ -26,8 +28,14 @@ def sample_image(
     `plane_to_voxel` is (3, 4). `displacement`, (2, rows, columns) in pixels, is added to every plane's
     row and column. A voxel reaches half a step beyond its centre; farther out lies the background.
     """
+    bend = np.float32(compress_above or 3e38)
+    if not displacement.size and prod(shape) >= SEPARABLE_FROM and (axes := aligned_axes(plane_to_voxel, shape)):
+        out = resampled(image.voxels, image.scaling[:, 0], plane_to_voxel, shape, axes)
+        for values, scaling in zip(out, image.scaling, strict=True):
+            _scale(values.reshape(-1), scaling, bend)
+        return np.ascontiguousarray(out.swapaxes(0, 1))
     out = np.empty((shape[0], image.channels, *shape[1:]), np.float32)
-    _sample_image(image.voxels, plane_to_voxel, displacement, image.scaling, np.float32(compress_above or 3e38), out)
+    _sample_image(image.voxels, plane_to_voxel, displacement, image.scaling, bend, out)
     return out
 
 
@@ -48,13 +56,15 @@ def sample_input(
     wider[:, 3] -= planes.context * wider[:, 0]
     slab_shape = count + 2 * planes.context, rows, columns
     slab = sample_image(image, wider, slab_shape, displacement, compress_above=planes.compress_above)
-    # Each plane's channels run on into those of the following planes.
-    parts = [as_strided(slab, (count, (2 * planes.context + 1) * image.channels, rows, columns), slab.strides)]
+    own = (2 * planes.context + 1) * image.channels
+    out = np.empty((count, own + (priors.channels if priors else 0), rows, columns), np.float32)
+    for plane in range(count):
+        out[plane, :own] = slab[plane : plane + 2 * planes.context + 1].reshape(own, rows, columns)
     if priors:
         to_priors = priors.grid.world_to_voxel[:3] @ image.grid.voxel_to_world
         to_priors = to_priors[:, :3] @ plane_to_voxel + to_priors * [0, 0, 0, 1]
-        parts.append(sample_image(priors, to_priors, shape, displacement))
-    return np.concatenate(parts, axis=1)
+        out[:, own:] = sample_image(priors, to_priors, shape, displacement)
+    return out
 
 
 def sample_classes(
@@ -76,39 +86,44 @@ def sample_classes(
 
 
 @kernel
+def _first_plane(matrix: np.ndarray, shift: np.ndarray, rows: range, columns: int) -> np.ndarray:
+    """Where these rows' pixels of plane 0 lie, (3, pixels) in voxels."""
+    positions = np.empty((3, len(rows), columns))
+    for axis in range(3):
+        down, across = matrix[axis, 1], matrix[axis, 2]
+        for row in rows:
+            line = positions[axis, row - rows.start]
+            for column in range(columns):
+                line[column] = down * row + matrix[axis, 3] + across * np.int32(column)
+            if shift.size:
+                for column in range(columns):
+                    line[column] += down * shift[0, row, column] + across * shift[1, row, column]
+    return positions.reshape(3, -1)
+
+
+@kernel
 def _locate(
-    matrix: np.ndarray,
-    shift: np.ndarray,
-    planes: int,
-    lines: range,
-    columns: int,
+    positions: np.ndarray,
+    moved: np.ndarray,
     shape: tuple[int, int, int],
     offsets: np.ndarray,
     fractions: np.ndarray,
     inside: np.ndarray,
 ) -> bool:
-    """Find some lines' pixels among the voxels, in loops simple enough to vectorise; say whether any lies between two.
+    """Find `positions + moved` among the voxels, in loops simple enough to vectorise; say if any lies between two.
 
-    Lines run through every plane's first row, then every plane's second: neighbouring planes share cache lines.
     For each axis, `offsets` gets the flat offsets of the voxels below and above, and `fractions` the way between them.
     """
-    count, stride, total = len(lines) * columns, 1, np.float32(0)
+    stride, total = 1, np.float32(0)
     inside[:] = True
     for axis in range(2, -1, -1):
-        down, across, last = matrix[axis, 1], matrix[axis, 2], np.float32(shape[axis] - 1)
+        along, step, last = positions[axis], moved[axis], np.float32(shape[axis] - 1)
         lows, highs, between = offsets[axis, 0], offsets[axis, 1], fractions[axis]
-        for line in lines:
-            row, plane = divmod(line, planes)
-            start = matrix[axis, 0] * plane + down * row + matrix[axis, 3]
-            first = np.uint64((line - lines.start) * columns)
-            for column in range(columns):
-                between[first + np.uint64(column)] = start + across * np.int32(column)
-            if shift.size:
-                for column in range(columns):
-                    between[first + np.uint64(column)] += down * shift[0, row, column] + across * shift[1, row, column]
-        for n in range(count):
+        for n in range(len(inside)):
+            between[n] = along[n] + step
+        for n in range(len(inside)):
             inside[n] &= (between[n] >= -REACH) & (between[n] <= last + REACH)
-        for n in range(count):
+        for n in range(len(inside)):
             position = min(max(between[n], np.float32(0)), last)
             low = np.floor(position)
             lows[n] = np.uint32(np.int32(low)) * np.uint32(stride)
@@ -120,16 +135,9 @@ def _locate(
 
 
 @njit(inline="always")
-def _buffers(columns: int) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
-    """How many lines to locate at once, and room for that. Unsigned offsets spare the checks for negative indices."""
-    lines = max(1, PIXELS_AT_ONCE // columns)
-    count = lines * columns
-    return lines, np.empty((3, 2, count), np.uint32), np.empty((3, count), np.float32), np.empty(count, np.bool_)
-
-
-@njit(inline="always")
-def _blend(low: np.float32, high: np.float32, fraction: np.float32) -> np.float32:
-    return np.float32(low) + fraction * (np.float32(high) - np.float32(low))
+def _buffers(pixels: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For `_locate`. Unsigned offsets spare numba's checks for negative indices."""
+    return np.empty((3, 2, pixels), np.uint32), np.empty((3, pixels), np.float32), np.empty(pixels, np.bool_)
 
 
 @kernel
@@ -137,20 +145,19 @@ def _sample_image(
     voxels: np.ndarray, matrix: np.ndarray, shift: np.ndarray, scaling: np.ndarray, bend: np.float32, out: np.ndarray
 ) -> None:
     planes, channels, rows, columns = out.shape
-    at_once, at, fractions, inside = _buffers(columns)
-    values = np.empty(len(inside), np.float32)
-    for first in range(0, planes * rows, at_once):
-        lines = range(first, min(first + at_once, planes * rows))
-        blends = _locate(matrix, shift, planes, lines, columns, voxels.shape[:3], at, fractions, inside)
-        for c in range(channels):
-            run = values[: len(lines) * columns]
-            _interpolate(voxels.reshape(-1, channels), c, at, fractions, blends, run)
-            _scale(run, inside, scaling[c], bend)
-            for line in lines:
-                row, plane = divmod(line, planes)
-                start = np.uint64((line - first) * columns)
-                for column in range(columns):
-                    out[plane, c, row, column] = values[start + np.uint64(column)]
+    flat, pixels = voxels.reshape(-1, channels), out.reshape(planes, channels, -1)
+    at_once = max(1, PIXELS_AT_ONCE // columns)
+    for first in range(0, rows, at_once):  # a few rows of every plane, since neighbouring planes share cache lines
+        positions = _first_plane(matrix, shift, range(first, min(first + at_once, rows)), columns)
+        at, fractions, inside = _buffers(positions.shape[1])
+        for plane in range(planes):
+            blends = _locate(positions, matrix[:, 0] * plane, voxels.shape[:3], at, fractions, inside)
+            for c in range(channels):
+                values, outside = pixels[plane, c, first * columns : first * columns + len(inside)], scaling[c, 0]
+                _interpolate(flat, c, at, fractions, blends, values)
+                for n in range(len(values)):
+                    values[n] = values[n] if inside[n] else outside
+                _scale(values, scaling[c], bend)
 
 
 @kernel
@@ -164,18 +171,18 @@ def _interpolate(
     for n in range(len(values)):
         x0, x1, y0, y1 = at[0, 0, n], at[0, 1, n], at[1, 0, n], at[1, 1, n]
         z0, z1, fy, fz = at[2, 0, n], at[2, 1, n], fractions[1, n], fractions[2, n]
-        low = _blend(flat[x0 + y0 + z0, c], flat[x0 + y0 + z1, c], fz)
-        near = _blend(low, _blend(flat[x0 + y1 + z0, c], flat[x0 + y1 + z1, c], fz), fy)
-        low = _blend(flat[x1 + y0 + z0, c], flat[x1 + y0 + z1, c], fz)
-        far = _blend(low, _blend(flat[x1 + y1 + z0, c], flat[x1 + y1 + z1, c], fz), fy)
-        values[n] = _blend(near, far, fractions[0, n])
+        low = blend(flat[x0 + y0 + z0, c], flat[x0 + y0 + z1, c], fz)
+        near = blend(low, blend(flat[x0 + y1 + z0, c], flat[x0 + y1 + z1, c], fz), fy)
+        low = blend(flat[x1 + y0 + z0, c], flat[x1 + y0 + z1, c], fz)
+        far = blend(low, blend(flat[x1 + y1 + z0, c], flat[x1 + y1 + z1, c], fz), fy)
+        values[n] = blend(near, far, fractions[0, n])
 
 
 @kernel
-def _scale(values: np.ndarray, inside: np.ndarray, scaling: np.ndarray, bend: np.float32) -> None:
-    outside, centre, gain, beyond = scaling[0], scaling[1], np.float32(1) / scaling[2], 0
+def _scale(values: np.ndarray, scaling: np.ndarray, bend: np.float32) -> None:
+    centre, gain, beyond = scaling[1], np.float32(1) / scaling[2], 0
     for n in range(len(values)):
-        values[n] = ((values[n] if inside[n] else outside) - centre) * gain
+        values[n] = (values[n] - centre) * gain
         beyond += abs(values[n]) > bend
     n = 0
     while beyond:  # as a plain loop, the compiler would take every value's logarithm
@@ -191,22 +198,20 @@ def _sample_classes(
 ) -> None:
     (rows, columns, classes), one = out.shape, np.float32(1)
     flat, shares = indices.reshape(-1), out.reshape(-1, classes)
-    at_once, at, fractions, inside = _buffers(columns)
-    for first in range(0, rows, at_once):
-        lines = range(first, min(first + at_once, rows))
-        blends = _locate(matrix, shift, 1, lines, columns, indices.shape, at, fractions, inside)
-        for n in range(len(lines) * columns):
-            pixel, fx, fy, fz = first * columns + n, fractions[0, n], fractions[1, n], fractions[2, n]
-            if not inside[n]:
-                shares[pixel, 0] = 1
-            elif linear and blends:
-                for corner in range(8):
-                    i, j, k = corner >> 2, corner >> 1 & 1, corner & 1
-                    index = lookup[flat[at[0, i, n] + at[1, j, n] + at[2, k, n]]]
-                    if index < classes:
-                        weight = (fx if i else one - fx) * (fy if j else one - fy) * (fz if k else one - fz)
-                        shares[pixel, index] += weight
-            else:
-                index = lookup[flat[at[0, int(fx >= 0.5), n] + at[1, int(fy >= 0.5), n] + at[2, int(fz >= 0.5), n]]]
+    positions = _first_plane(matrix, shift, range(rows), columns)
+    at, fractions, inside = _buffers(rows * columns)
+    blends = _locate(positions, np.zeros(3), indices.shape, at, fractions, inside)
+    for n in range(rows * columns):
+        fx, fy, fz = fractions[0, n], fractions[1, n], fractions[2, n]
+        if not inside[n]:
+            shares[n, 0] = 1
+        elif linear and blends:
+            for corner in range(8):
+                i, j, k = corner >> 2, corner >> 1 & 1, corner & 1
+                index = lookup[flat[at[0, i, n] + at[1, j, n] + at[2, k, n]]]
                 if index < classes:
-                    shares[pixel, index] = 1
+                    shares[n, index] += (fx if i else one - fx) * (fy if j else one - fy) * (fz if k else one - fz)
+        else:
+            index = lookup[flat[at[0, int(fx >= 0.5), n] + at[1, int(fy >= 0.5), n] + at[2, int(fz >= 0.5), n]]]
+            if index < classes:
+                shares[n, index] = 1

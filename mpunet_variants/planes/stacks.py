@@ -125,8 +125,8 @@ def _rectangles(needed: np.ndarray, offset: np.ndarray, costs: list[np.ndarray])
     best, parts = 0.9 * costs[0][needed.shape[0]] * costs[1][needed.shape[1]], None
     for axis, lines in enumerate((needed, needed.T)):
         if len(lines) > 1:
-            before = _growing_cost(lines, costs[axis], costs[1 - axis])
-            totals = before[:-1] + _growing_cost(lines[::-1], costs[axis], costs[1 - axis])[-2::-1]
+            before = _growing_cost(lines.copy(), costs[axis], costs[1 - axis])
+            totals = before[:-1] + _growing_cost(lines[::-1].copy(), costs[axis], costs[1 - axis])[-2::-1]
             if totals.min() < best:
                 best, cut = totals.min(), int(totals.argmin()) + 1
                 parts = zip(
@@ -138,13 +138,16 @@ def _rectangles(needed: np.ndarray, offset: np.ndarray, costs: list[np.ndarray])
         yield from _rectangles(part, corner, costs)
 
 
+@exact_kernel
 def _growing_cost(lines: np.ndarray, along: np.ndarray, across: np.ndarray) -> np.ndarray:
     """The cost of one rectangle around the first 1, 2, 3, ... lines."""
-    filled = lines.any(axis=1)
-    length = np.maximum.accumulate(filled * np.arange(1, len(lines) + 1))
-    first = np.minimum.accumulate(np.where(filled, lines.argmax(axis=1), lines.shape[1]))
-    last = np.maximum.accumulate(np.where(filled, lines.shape[1] - lines[:, ::-1].argmax(axis=1), 0))
-    return np.asarray(along[length] * across[last - first])
+    costs, length, first, last = np.empty(len(lines), np.int64), 0, lines.shape[1], 0
+    for line in range(len(lines)):
+        for cell in range(lines.shape[1]):
+            if lines[line, cell]:
+                length, first, last = line + 1, min(first, cell), max(last, cell + 1)
+        costs[line] = along[length] * across[last - first]
+    return costs
 
 
 @exact_kernel

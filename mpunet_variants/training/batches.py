@@ -14,6 +14,7 @@ from mpunet_variants.planes.elastic import draw_displacement
 from mpunet_variants.planes.sampling import NO_DISPLACEMENT, sample_classes, sample_input
 from mpunet_variants.planes.views import SYMMETRIES, plane_to_voxel, view_steps
 from mpunet_variants.settings.schema import Settings
+from mpunet_variants.support.kernels import exact_kernel
 
 SCALED_BY_STRENGTH = ("posed", "tilt_degrees", "spin_degrees", "zoom", "intensity", "elastic_probability")
 TRAINING_STREAM, VALIDATION_STREAM = 0, 1
@@ -187,8 +188,20 @@ class Batches:
         soft_labels = sample_classes(scan.labels.indices, lookup, matrix, shape, displacement, linear=planes.linear)
         priors = self._cache.scan(self._priors[self._scans[number].key]).image if self._priors else None
         pixels = sample_input(scan.image, priors, planes, matrix, (1, crop, crop), displacement)[0]
-        intensities = pixels[: settings.image_channels].reshape(-1, settings.plane_channels, crop, crop)
-        gain, offset = rng.standard_normal((2, settings.plane_channels, 1, 1), np.float32) * augmentation.intensity
-        intensities *= np.exp(gain)
-        intensities += offset
-        return np.moveaxis(pixels, 0, -1), soft_labels * np.float32(weight)
+        gain, offset = rng.standard_normal((2, settings.plane_channels), np.float32) * augmentation.intensity
+        soft_labels *= np.float32(weight)
+        return _channels_last(pixels, settings.image_channels, np.exp(gain), offset), soft_labels
+
+
+@exact_kernel
+def _channels_last(pixels: np.ndarray, intensities: int, gains: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Move the channels to the end. The first so many are intensities, which get their gain and offset."""
+    channels, rows, columns = pixels.shape
+    source, out = pixels.reshape(channels, -1), np.empty((rows * columns, channels), np.float32)
+    for c in range(channels):
+        gain, offset = np.float32(1), np.float32(0)
+        if c < intensities:
+            gain, offset = gains[c % len(gains)], offsets[c % len(gains)]
+        for n in range(rows * columns):
+            out[n, c] = source[c, n] * gain + offset
+    return out.reshape(rows, columns, channels)
