@@ -56,8 +56,8 @@ def checked_cohort(dataset: Dataset, who: SubjectOptions, overrides: Mapping[str
     reading = validated(Reading, {name: values[name] for name in Reading.model_fields if name in values}, "--set")
     if reading.echo and "channels" not in given:
         reading = reading.model_copy(update={"channels": 1})
-    dataset.report()
     table = Path(who.table) if who.table else dataset.subjects_table
+    dataset.report(table)
     cases = dataset.cases
     try:
         cases = with_subjects(cases, table, None if who.table else who.pattern, independent=who.independent)

@@ -108,7 +108,7 @@ class Search:
     def _dicom(self, folder: Path, folders: tuple[str, ...], kinds: dict[Path, Kind]) -> Iterator[Found]:
         images = [file for file, kind in kinds.items() if kind in (Kind.SLICE, Kind.VOLUME)]
         for scan in dicom_scans(folder, kinds):
-            if reason := reason_to_skip(scan, images, self.series):
+            if scan != self.root and (reason := reason_to_skip(scan, images, self.series)):
                 self.left_out[reason].append(scan)
             elif scan == folder:
                 yield Found(folder, folders[:-1], printable(Path(os.path.abspath(folder)).name))

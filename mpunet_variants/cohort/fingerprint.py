@@ -1,5 +1,7 @@
 """The dataset fingerprint: what the training scans were like, and how a new scan differs from them."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from mpunet_variants.cohort.properties import CaseProperties
@@ -27,6 +29,7 @@ class DatasetFingerprint(Section):
     scans: int
     oriented: bool
     channel_files: bool  # named as in nnU-Net: case_0000, case_0001, ...
+    contrasts: tuple[str, ...] = ()  # or by these endings, in the channels' order: case_flair, case_t1
     spacing_mm: Span  # for each canonical axis
     extent_mm: Span
     fingerprint: Span
@@ -123,7 +126,7 @@ def _is_far(found: np.ndarray | float, low: np.ndarray | float, high: np.ndarray
 
 
 def fingerprint_of(
-    scans: list[CaseProperties], classes: list[int], *, channel_files: bool = False
+    scans: list[CaseProperties], classes: list[int], *, channel_files: bool = False, contrasts: Iterable[str] = ()
 ) -> DatasetFingerprint:
     counts = [dict(zip(scan.values, np.multiply(scan.counts, scan.grid.voxel_mm3), strict=True)) for scan in scans]
     volumes = span([[float(scan.get(value, 0)) for value in classes] for scan in counts])
@@ -131,6 +134,7 @@ def fingerprint_of(
         scans=len(scans),
         oriented=scans[0].oriented,
         channel_files=channel_files,
+        contrasts=tuple(contrasts),
         unpadded=True,
         spacing_mm=span([scan.grid.spacing for scan in scans]),
         extent_mm=span([scan.grid.extent_mm for scan in scans]),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mpunet_variants.cohort.cases import TEST, Case, read_cases
 from mpunet_variants.cohort.description import Description, read_description
+from mpunet_variants.cohort.dicom_cases import without_patient_name
 from mpunet_variants.cohort.discovery import Search, by_name, child, entries, with_channels_grouped
 from mpunet_variants.cohort.names import Found, bare_name, printable, split_contrast
 from mpunet_variants.cohort.pairing import matches, owner_among, partners
@@ -37,11 +38,13 @@ class Dataset(Description):
             case, root = self.cases[0], self.search.root
             example = " with ".join(listed(_shown(p, root) for p in paths) for paths in (case.image, case.labels))
             why = "; ".join(f"{count} by {reason}" for reason, count in self.reasons.items())
-            say(f"Paired images and labels: {why}. For instance, the case {case.name} is {example}.")
+            names_patient = without_patient_name(example, case.image[0]) != example
+            instance = "" if names_patient else f" For instance, the case {case.name} is {example}."
+            say(f"Paired images and labels: {why}.{instance}")
         if self.search:
             self.search.report()
         if unread := [path for path in self.tables if not (table and path.resolve() == table.resolve())]:
-            notice(f"A table of subjects or splits is read only if --subjects names it. Found: {listed(unread)}.")
+            notice(f"Not read: {listed(unread)}. To take subjects or splits from a table, name it with --subjects.")
 
 
 def find_dataset(data: Path, series: str | None = None) -> Dataset:
@@ -51,8 +54,7 @@ def find_dataset(data: Path, series: str | None = None) -> Dataset:
     if not data.is_dir():
         raise MpvError(f"{data} does not exist. Give a folder that holds images/ and labels/.")
     dataset = Dataset(subjects_table=child(data, *SUBJECT_TABLES))
-    tables = [path for path in entries(data) if path.suffix.lower() in (".csv", ".tsv", ".xlsx")]
-    dataset.tables = [path for path in tables if path != dataset.subjects_table]
+    dataset.tables = [path for path in entries(data) if path.suffix.lower() in (".csv", ".tsv", ".xlsx")]
     if description := child(data, "dataset.json"):
         describe_from_json(dataset, description)
     if dataset.listed_cases:
@@ -228,3 +230,11 @@ def _shown(path: Path, root: Path) -> str:
 def has_channel_files(case: Case) -> bool:
     stem = printable(split_name(case.image[0].name)[0])
     return stem.endswith("_0000") and not case.name.endswith(stem)
+
+
+def shared_contrasts(cases: list[Case]) -> list[str]:
+    """The last words of the channels' files, where they tell the channels apart alike in every case."""
+    first, *others = {
+        tuple(split_contrast(f"{case.name}_{split_name(path.name)[0]}")[1] for path in case.image) for case in cases
+    }
+    return list(first) if not others and all(first) and 1 < len(first) == len(set(first)) else []

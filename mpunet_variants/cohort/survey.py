@@ -16,7 +16,7 @@ from mpunet_variants.cohort.structures import lone_mask_classes
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.headers import header_problems, warn_of_notes
 from mpunet_variants.formats.label_names import relabelled_classes, renumbering, shared_classes
-from mpunet_variants.formats.labels import load_labels, on_grid_of, open_labels, shared_white
+from mpunet_variants.formats.labels import load_labels, on_grid_of, open_labels, shared_white, warn_of_unused_names
 from mpunet_variants.formats.reading import errors_about, load_image
 from mpunet_variants.formats.source import Source
 from mpunet_variants.settings.schema import Data, Reading
@@ -102,6 +102,8 @@ def survey(
         except MpvError as error:
             problems += str(error).split("\n- ")
     warn_of_notes(source for each in opened for source in (each.image, each.labels))
+    if not isinstance(reading, Data):  # a project's cases may be a few of those that its settings were made for
+        warn_of_unused_names(reading.relabel, (each.labels for each in opened))
     problems += header_problems([each.image for each in opened])
     flat = [each.case.image[0] for each in opened if each.image.grid.is_picture]
     if 0 < len(flat) < len(opened):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mpunet_variants.cohort.dicom_cases import without_patient_name
 from mpunet_variants.cohort.discovery import by_name, child, scans_at
 from mpunet_variants.cohort.label_folders import Surroundings, with_masks_grouped
 from mpunet_variants.cohort.layouts import SUBJECT_TABLES, Dataset, describe_from_json
@@ -14,6 +15,7 @@ from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.headers import header_problems, warn_of_notes
 from mpunet_variants.formats.label_names import plain, relabelled_classes, shared_classes
 from mpunet_variants.formats.label_objects import case_name, is_path, open_any_labels
+from mpunet_variants.formats.labels import warn_of_unused_names
 from mpunet_variants.formats.reading import split_name
 from mpunet_variants.formats.source import Source
 from mpunet_variants.inference.prediction_folder import read_classes, read_quality, read_recipes
@@ -71,6 +73,12 @@ def _found_at(paths: list[Path], problems: list[str]) -> Inputs:
     raise_all(clashes or ([] if found else problems))
     around = Surroundings(paths[0] if paths[0].is_dir() else paths[0].parent)
     files = with_masks_grouped(found, around.image_names if paths[0].is_dir() else ())
+    first_files = {case: own[0] for case, own in files.items()}
+    images = around.images(first_files) if paths[0].is_dir() else {}
+    scans = first_files | {case: image[0] for case, (_, image) in images.items()}
+    names = by_name(((without_patient_name(case, scans[case]), first_files[case]) for case in files), clashes)
+    raise_all(clashes)
+    files = dict(zip(names, files.values(), strict=True))
     return Inputs(files, paths, around.dataset.subjects_table if len(paths) == 1 else None)
 
 
@@ -107,6 +115,7 @@ def open_label_files(
     opened = {case: found[case] for case in cases if case in found}
     raise_all(header_problems([file.source for file in opened.values()]) + _name_conflicts(opened))
     warn_of_notes(file.source for file in opened.values())
+    warn_of_unused_names(reading.relabel, (file.source for file in opened.values()))
     by_recipe = by_key((case for case in opened if opened[case].recipe), lambda case: opened[case].recipe)
     if len(by_recipe) > 1:
         groups = "; ".join(listed(group, 3) for group in by_recipe.values())

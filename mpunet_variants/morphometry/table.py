@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import pandas as pd
 
+from mpunet_variants.cohort.label_checks import two_whites
 from mpunet_variants.errors import raise_all
 from mpunet_variants.formats.labels import load_layers
 from mpunet_variants.morphometry.inputs import LabelFile
@@ -40,6 +41,8 @@ def measure_cases(opened: Mapping[str, LabelFile], given: Roles, draw: Draw | No
     measured = dict(attempt_each("Measuring", measure_case, voxels, problems))
     if not measured:
         raise_all(problems)
+    named = [value for file in opened.values() for value in file.names]
+    raise_all(two_whites({opened[case].source.path: rows for case, rows in measured.items()}, named))
     return _rows(measured, opened, set(given.cartilage), set(given.bone))
 
 

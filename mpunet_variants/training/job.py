@@ -8,7 +8,7 @@ from pathlib import Path
 from mpunet_variants.cohort.cache import Cache
 from mpunet_variants.cohort.cases import TRAIN, VALIDATION, Case
 from mpunet_variants.cohort.fingerprint import fingerprint_of
-from mpunet_variants.cohort.layouts import has_channel_files
+from mpunet_variants.cohort.layouts import has_channel_files, shared_contrasts
 from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.errors import MpvError
 from mpunet_variants.formats.reading import errors_about
@@ -192,7 +192,9 @@ class Job:
             localiser=Localiser(settings=localiser_settings(settings), margins=state.margins)
             if state.localiser
             else None,
-            fingerprint=fingerprint_of(cases, list(settings.data.classes), channel_files=channel_files),
+            fingerprint=fingerprint_of(
+                cases, list(settings.data.classes), channel_files=channel_files, contrasts=shared_contrasts(self.cases)
+            ),
             validation=state.validation.model_copy(update={"masked": masked}),
             postprocessing=state.postprocessing,
             run=TrainingRun(

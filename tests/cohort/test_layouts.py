@@ -9,7 +9,7 @@ import pytest
 
 import mpunet_variants as mpv
 from dicom_samples import AFFINE, LABELS, VOXELS, write_series
-from helpers import BALL, BAR, blob_scan, printed, rewrite, run, save
+from helpers import BALL, BAR, TINY, blob_scan, printed, rewrite, run, save
 from mpunet_variants import MpvError
 from mpunet_variants.cohort.discovery import images_at, scans_at
 from mpunet_variants.cohort.layouts import find_dataset
@@ -202,6 +202,8 @@ def test_contrasts_with_one_label_map_are_channels(tmp_path):
     case = find_dataset(tmp_path).cases[0]
     assert (case.name, [path.name for path in case.image]) == ("G-1", ["G-1-t1c.nii.gz", "G-1-t2w.nii.gz"])
     assert len(scans_at([tmp_path], [])) == 3
+    mpv.init_project(tmp_path / "p", tmp_path, views=1, settings=TINY)
+    assert list(mpv.predict(mpv.train(tmp_path / "p", steps=1), tmp_path, tmp_path / "out")) == ["G-1", "G-2", "G-3"]
     (tmp_path / "G-2/G-2-t1c.nii.gz").unlink()
     assert find_dataset(tmp_path).problems
 

@@ -163,6 +163,7 @@ def test_a_scout_by_description_is_left_out_only_beside_a_better_series(tmp_path
     write_series(tmp_path / "d", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
     with pytest.warns(mpv.MpvWarning, match=r"--series takes one\): c/scout, d"):
         assert names_in(tmp_path) == ["a", "b", "c_dess"]
+    assert names_in(tmp_path / "c/scout") == ["scout"]
 
 
 @pytest.mark.parametrize("names", [["001", "002"], ["s1", "s2"]])
@@ -308,6 +309,8 @@ def test_a_cohort_named_after_its_patients_is_paired_and_renamed(trained, tmp_pa
         save(tmp_path / f"d/labels/{name}.nii", labels, affine)
     cases = mpv.check(tmp_path / "d").cases
     assert not any("oe" in case.name + case.subject for case in cases)
+    assert "Jane" not in printed(mpv.check, tmp_path / "d")
+    assert set(mpv.measure(tmp_path / "d/labels", tmp_path / "m.csv")["case"]) == {case.name for case in cases}
     mpv.predict(trained, tmp_path / "d/images", tmp_path / "out")
     assert set(mpv.evaluate(tmp_path / "out", tmp_path / "d/labels", tmp_path / "s")["case"]) == {c.name for c in cases}
 
@@ -362,6 +365,7 @@ def test_a_seg_is_named_and_paired_by_its_series(trained, tmp_path):
     shutil.copy(path, tmp_path / "drawn/Jane Doe.dcm")
     scores = mpv.evaluate(tmp_path / "a", tmp_path / "drawn", tmp_path / "s")
     assert scores[["case", "dice"]].to_numpy().tolist() == [[name, 1]] * 2
+    assert set(mpv.measure(tmp_path / "drawn", tmp_path / "m.csv")["case"]) == {name.removeprefix("sag_")}
 
 
 @pytest.mark.parametrize("thickness_steps", [1, 0.5, 0])

@@ -65,6 +65,8 @@ def test_segments_are_matched_by_name_in_every_command(slicer, tmp_path):
 def test_relabelling_that_would_do_nothing_is_told(slicer, tmp_path):
     with pytest.raises(MpvError, match="Relabel them by name, as in --relabel 'bar=1'"):
         mpv.check(slicer, relabel={2: 1})
+    with pytest.warns(mpv.MpvWarning, match="names bra, but no file"):
+        mpv.check(slicer, relabel={"bra": 0})
     pair = tmp_path / "plain/k0.nii", slicer / "labels/k0.seg.nrrd"
     with pytest.warns(mpv.MpvWarning, match="names bra, but no file has a label of that name, only ball, bar"):
         mpv.evaluate(*pair, tmp_path / "a", relabel={"bra": 0})

@@ -155,3 +155,11 @@ def test_out_of_fold_predictions_take_the_projects_present_names(data, tmp_path)
     folder = tmp_path / "p/cv/a/predictions"
     predicted(folder, "a", slab(0, bone=False), classes={BALL: "old", BAR: "older"})
     assert mpv.measure(folder)["name"].tolist() == [f"class {BALL}", f"class {BAR}"]
+
+
+def test_two_spellings_of_white_are_refused(tmp_path):
+    for case, white in {"a": 1, "b": 255}.items():
+        save(tmp_path / f"{case}.nii", slab(bone=False) * np.uint8(white), AFFINE)
+    with pytest.raises(MpvError, match="--relabel 255=1"):
+        mpv.measure(tmp_path)
+    assert mpv.measure(tmp_path, relabel={255: 1})["volume_mm3"].tolist() == pytest.approx([800, 800])
