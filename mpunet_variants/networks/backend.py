@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from llvmlite.binding import get_host_cpu_features
+
 from mpunet_variants.support.extras import check_training_is_installed
 from mpunet_variants.support.machine import cores
 
@@ -27,8 +29,8 @@ def _native_logs_dropped() -> Iterator[None]:
 for _name, _value in {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_ENABLE_ONEDNN_OPTS": "1",  # off by default on AVX2, where it still saves a third of a step
-    "TF_NUM_INTRAOP_THREADS": str(cores()),
-    "TF_NUM_INTEROP_THREADS": str(min(cores(), 4)),
+    "TF_NUM_INTRAOP_THREADS": "1",  # the cores take a shard of the batch each, not a part of each layer
+    "TF_NUM_INTEROP_THREADS": str(cores()),
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # validation shares the GPU
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }.items():
@@ -46,7 +48,15 @@ with _native_logs_dropped():
     elif keras.backend.backend() == "torch":
         ON_GPU = sys.modules["torch"].cuda.is_available()
 
+
+def has_bfloat16() -> bool:
+    """Whether oneDNN may use this processor's bfloat16 instructions. Without them, that type is far slower."""
+    allowed = os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper()
+    is_allowed = os.environ["TF_ENABLE_ONEDNN_OPTS"] != "0" and any(word in allowed for word in ("ALL", "16", "AMX"))
+    return is_allowed and bool(get_host_cpu_features().get("avx512bf16"))
+
+
 layers: Any = keras.layers
 ops: Any = keras.ops
 
-__all__ = ["ON_GPU", "keras", "layers", "ops"]
+__all__ = ["ON_GPU", "has_bfloat16", "keras", "layers", "ops"]

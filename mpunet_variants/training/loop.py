@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpunet_variants.support.console import progress, say
+from mpunet_variants.support.machine import cores
 from mpunet_variants.training.batches import TRAINING_STREAM, VALIDATION_STREAM, Batch, Batches
 from mpunet_variants.training.budget import Budget
 from mpunet_variants.training.checkpoint import Progress
@@ -16,6 +17,7 @@ from mpunet_variants.training.checkpointer import Checkpointer
 from mpunet_variants.training.fusion_samples import dice_of
 from mpunet_variants.training.trainer import OutOfMemoryError, Trainer, non_finite, smaller_batch
 
+CORES_PER_SAMPLER = 4
 WARM_UP = 0.03  # of the schedule
 AVERAGED_SHARE, AVERAGE_EVERY = 0.08, 8  # of the steps before a pause; steps
 
@@ -32,7 +34,8 @@ class Loop:
         """Train until that fraction of the schedule, or until validation stalls."""
         state = self.state
         ahead: dict[tuple[int, int, float], Future[Batch]] = {}
-        with ThreadPoolExecutor(1) as sampler, progress(title) as update:
+        samplers = math.ceil(cores() / CORES_PER_SAMPLER)
+        with ThreadPoolExecutor(samplers) as sampler, progress(title) as update:
 
             def order(step: int) -> Future[Batch]:
                 key = step, state.batch_size, state.foreground
@@ -44,8 +47,10 @@ class Loop:
             while state.fraction < until and not self._stalled():
                 began = time.monotonic()
                 batch = order(state.step).result()
-                ahead.clear()
-                order(state.step + 1)
+                for key in [key for key in ahead if key[0] <= state.step]:
+                    del ahead[key]
+                for later in range(samplers):
+                    order(state.step + 1 + later)
                 state.waiting_seconds += time.monotonic() - began
                 if not self._step(batch):
                     continue

@@ -1,5 +1,6 @@
 """Muon for convolutions. Keras's own Muon sends every convolution kernel to Adam."""
 
+from collections import defaultdict
 from typing import Any
 
 from mpunet_variants.networks.assembly import HEAD
@@ -13,33 +14,48 @@ MOMENTUM = 0.9
 UPDATE_RMS = 0.2
 
 
-def orthogonalised(matrix: Any) -> Any:
-    """Return roughly U V' of a tall matrix U S V'. Iterating on its small Gram matrix halves the cost."""
+def inverse_roots(grams: Any) -> Any:
+    """For the Gram matrices M'M, (count, n, n), of tall matrices M = U S V', return P such that M P is roughly U V'.
+
+    Iterating on these small matrices, and on all of one size together, takes a fraction of the time.
+    """
     a, b, c = NEWTON_SCHULZ
-    matrix = matrix / (ops.sqrt(ops.sum(ops.square(matrix))) + 1e-12)
-    gram = ops.matmul(ops.transpose(matrix), matrix)
-    diagonal = a * ops.eye(matrix.shape[1])
-    product = None
+    identity = ops.eye(grams.shape[-1])
+    norms = ops.sqrt(ops.sum(grams * identity, axis=(1, 2), keepdims=True)) + 1e-12
+    grams, product = grams / ops.square(norms), None
     for _ in range(ROUNDS):
-        factor = diagonal + b * gram + c * ops.matmul(gram, gram)
+        factor = a * identity + b * grams + c * ops.matmul(grams, grams)
         product = factor if product is None else ops.matmul(product, factor)
-        gram = ops.matmul(factor, ops.matmul(gram, factor))
-    return ops.matmul(matrix, product)
+        grams = ops.matmul(factor, ops.matmul(grams, factor))
+    return product / norms
 
 
 class ConvMuon(keras.optimizers.Adam):
     """Orthogonalised Nesterov momentum for hidden kernels; Adam for biases and the heads."""
 
-    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        index = self._get_variable_index(variable)
-        if len(variable.shape) != 4 or HEAD in self._trainable_variables[index].path:
-            super().update_step(gradient, variable, learning_rate)
-            return
-        momentum = self._momentums[index]
-        velocity = MOMENTUM * momentum + gradient
-        self.assign(momentum, velocity)
-        matrix = ops.reshape(gradient + MOMENTUM * velocity, (-1, variable.shape[-1]))
-        tall = matrix.shape[0] >= matrix.shape[1]
-        update = orthogonalised(matrix) if tall else ops.transpose(orthogonalised(ops.transpose(matrix)))
-        rate = learning_rate * UPDATE_RMS * max(matrix.shape) ** 0.5
-        self.assign_sub(variable, rate * ops.reshape(update, variable.shape))
+    def _backend_update_step(self, grads: Any, trainable_variables: Any, learning_rate: Any) -> None:
+        by_side: dict[int, list[tuple[Any, Any]]] = defaultdict(list)
+        for gradient, variable in zip(grads, trainable_variables, strict=True):
+            if len(variable.shape) != 4 or HEAD in variable.path:
+                self.update_step(gradient, variable, learning_rate)
+                continue
+            momentum = self._momentums[self._get_variable_index(variable)]
+            velocity = MOMENTUM * momentum + gradient
+            self.assign(momentum, velocity)
+            matrix = ops.reshape(gradient + MOMENTUM * velocity, (-1, variable.shape[-1]))
+            by_side[min(matrix.shape)].append((variable, matrix))
+        for group in by_side.values():
+            roots = inverse_roots(ops.stack([_gram(matrix) for _, matrix in group]))
+            for (variable, matrix), root in zip(group, ops.unstack(roots), strict=True):
+                root = root * (learning_rate * UPDATE_RMS * max(matrix.shape) ** 0.5)
+                update = ops.matmul(matrix, root) if _is_tall(matrix) else ops.matmul(ops.transpose(root), matrix)
+                self.assign_sub(variable, ops.reshape(update, variable.shape))
+
+
+def _is_tall(matrix: Any) -> bool:
+    return bool(matrix.shape[0] >= matrix.shape[1])
+
+
+def _gram(matrix: Any) -> Any:
+    tall = matrix if _is_tall(matrix) else ops.transpose(matrix)
+    return ops.matmul(ops.transpose(tall), tall)

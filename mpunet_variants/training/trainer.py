@@ -5,10 +5,10 @@ import numpy as np
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.model_file import packed
 from mpunet_variants.networks.assembly import assemble
-from mpunet_variants.networks.backend import keras, ops
+from mpunet_variants.networks.backend import has_bfloat16, keras, ops
 from mpunet_variants.networks.onnx_export import to_onnx
 from mpunet_variants.settings.schema import Settings
-from mpunet_variants.support.machine import free_memory
+from mpunet_variants.support.machine import cores, free_memory
 from mpunet_variants.training.batches import Batch
 from mpunet_variants.training.checkpoint import Exported
 from mpunet_variants.training.losses import segmentation_loss
@@ -29,7 +29,9 @@ class Trainer:
         keras.backend.clear_session()  # or the graphs of earlier folds pile up
         keras.utils.set_random_seed(settings.seed)
         policy = keras.config.dtype_policy()
-        keras.config.set_dtype_policy("mixed_float16" if mixed_precision else "float32")
+        is_sharded = keras.backend.backend() == "tensorflow" and not mixed_precision
+        on_cpu = "mixed_bfloat16" if is_sharded and has_bfloat16() else "float32"
+        keras.config.set_dtype_policy("mixed_float16" if mixed_precision else on_cpu)
         try:
             self.network = assemble(settings.network, settings.input_channels, settings.data.class_count)
         finally:
@@ -46,11 +48,16 @@ class Trainer:
         loss = segmentation_loss(training.dice_weight)
         self.network.compile(optimizer, loss, jit_compile=compiled, auto_scale_loss=False)
         self._variables = [*self.network.variables, *optimizer.variables]
+        self._runner = self.network
+        if is_sharded:
+            from mpunet_variants.training.sharded import ShardedNetwork  # Deferred: it needs TensorFlow.
+
+            self._runner = ShardedNetwork(self.network, training.dice_weight, cores())
 
     def step(self, batch: Batch, learning_rate: float) -> float:
         self._optimizer.learning_rate = learning_rate
         try:
-            return float(self.network.train_on_batch(*batch))
+            return float(self._runner.train_on_batch(*batch))
         except Exception as error:  # each back end has its own class
             if any(sign in f"{type(error).__name__} {error}".lower() for sign in ("exhausted", "out of memory")):
                 raise OutOfMemoryError from error
@@ -59,7 +66,7 @@ class Trainer:
     def scores(self, batch: Batch) -> tuple[np.ndarray, float]:
         """Pixel counts, (true class, predicted class), and the loss."""
         pixels, soft_labels = batch
-        probabilities = self.network.predict_on_batch(pixels)
+        probabilities = np.asarray(self._runner.predict_on_batch(pixels))
         labelled, classes = soft_labels.sum(axis=-1) > 0.5, soft_labels.shape[-1]
         pairs = soft_labels.argmax(axis=-1) * classes + np.argmax(probabilities, axis=-1)
         loss = float(self.network.loss(soft_labels, probabilities))
