@@ -31,6 +31,8 @@ def info(model: PathLike) -> Manifest:
         "Localiser": "a low-resolution stage finds the region of interest"
         if manifest.localiser and manifest.localiser.margins
         else "none; whole scans are predicted",
+        "Prediction": f"{manifest.validation.views_needed or len(planes.views)} of the views; "
+        + f"{8 if manifest.quantised else 32}-bit arithmetic on a CPU",
         "Islands": _islands_in_words(manifest),
         "Trained on": f"{scans.scans} scans; spacing {span(scans.spacing_mm)}; field of view {span(scans.extent_mm)}",
         "Training": f"{run.steps} steps in {run.seconds / 60:.1f} minutes on {run.device}"
@@ -75,5 +77,7 @@ def say_validation(manifest: Manifest) -> None:
     before = ", before the last phase trained on them" if manifest.settings.training.last_phase else ""
     where = "scans, inside their masks only" if scores.masked else "whole scans"
     say_table(f"Validation Dice on {scores.scans} {where}{before}:", list(map(str, header)), rows)
+    if scores.views_needed not in (None, len(scores.views)):
+        say(f"The first {scores.views_needed} views did as well as all, so prediction uses those unless given --views.")
     if not manifest.fusions[-1].fitted and not manifest.settings.planes.pictures:
         say("The fitted fusion was not clearly better, so the model keeps averaging's weights.")

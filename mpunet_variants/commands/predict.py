@@ -11,6 +11,7 @@ from mpunet_variants.formats.writing import LABEL_FORMATS
 from mpunet_variants.inference.batch import Batch, Request, Tally, file_name
 from mpunet_variants.inference.batch_inputs import Scans, find_scans
 from mpunet_variants.inference.model_file import Manifest
+from mpunet_variants.inference.runtime import has_cuda
 from mpunet_variants.planning.project import CONFIG, MODEL_NAME, Project
 from mpunet_variants.reports.overlays import thumbnail
 from mpunet_variants.reports.quality import PAGE, TABLE, write_overview
@@ -77,7 +78,7 @@ def _warn_of_edits(project: Path, manifest: Manifest) -> None:
 def _here(batch: Batch, scans: Scans) -> Tally:
     on_gpu = batch.segmenter.predictor.runtime.on_gpu
     say(f"Device: {'GPU' if on_gpu else f'CPU, cores: {cores()}'}. Scans: {len(scans)}.")
-    if nvidia_gpus() and not on_gpu:
+    if nvidia_gpus() and not has_cuda():
         warn("This machine has a GPU, but prediction is not using it. Install the `gpu` extra.")
     return batch.run(scans)
 

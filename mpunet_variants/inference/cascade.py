@@ -1,6 +1,6 @@
 """Run the main network only where the localiser points, without losing a structure. Validation does the same."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from itertools import product
 from typing import Protocol, TypeVar
 
@@ -9,6 +9,8 @@ import numpy as np
 from mpunet_variants.inference.localiser import PAYING_SHARE, dilated
 from mpunet_variants.planes.region import Region, in_blocks
 from mpunet_variants.volumes.grid import Grid
+
+SUSPECT = 0.05  # one view's probability of any foreground, from which a search has all views look
 
 
 class Labeller(Protocol):
@@ -19,28 +21,44 @@ class Labeller(Protocol):
 
 
 L = TypeVar("L", bound=Labeller)
+# Pieces that together make up the region, each with one view's probability of any foreground for its rows.
+Search = Callable[[Region], Iterable[tuple[Region, np.ndarray]]]
 
 
-def label_scan(grid: Grid, start: Region | None, expected: Collection[int], new_labeller: Callable[[Region], L]) -> L:
-    """Label `start` and the blocks that its foreground leads to.
+def label_scan(
+    grid: Grid, start: Region | None, expected: Collection[int], new_labeller: Callable[[Region], L], search: Search
+) -> tuple[L, bool]:
+    """Label `start` and the blocks that its foreground leads to, and say whether the rest had to be searched.
 
-    The whole scan is labelled instead where there is no start, where it saves too little, or where the result lacks
-    one of the `expected` class indices.
+    It is searched where the result is empty or lacks one of the `expected` class indices. The whole scan is labelled
+    where there is no start, or where the blocks to label save too little.
     """
-    if start and 0 < len(start.blocks) < PAYING_SHARE * np.prod(start.coarse_shape):
-        labeller = new_labeller(start)
-        _grow(labeller, start)
-        found = set(np.unique(labeller.canvas[labeller.canvas > 0]).tolist())
+    searched = False
+    if start and len(start.blocks) < PAYING_SHARE * np.prod(start.coarse_shape):
+        labeller, done = new_labeller(start), np.zeros(start.coarse_shape, bool)
+        _grow(labeller, start, done)
+        found = set(np.unique(Region.from_mask(grid, start.block, done).take(labeller.canvas)).tolist()) - {0}
         if found and found >= set(expected):
-            return labeller
+            return labeller, False
+        searched, suspect = True, _suspect_blocks(Region.from_mask(grid, start.block, ~done), search) & ~done
+        if suspect.mean() < PAYING_SHARE:
+            _grow(labeller, Region.from_mask(grid, start.block, suspect), done)
+            return labeller, True
     whole = Region.whole(grid)
     labeller = new_labeller(whole)
     labeller.label(whole)
-    return labeller
+    return labeller, searched
 
 
-def _grow(labeller: Labeller, region: Region) -> None:
-    done, stride = np.zeros(region.coarse_shape, bool), 1
+def _suspect_blocks(region: Region, search: Search) -> np.ndarray:
+    suspect = np.zeros(region.coarse_shape, bool)
+    for piece, foreground in search(region):
+        suspect[tuple(piece.blocks.T)] |= foreground.reshape(len(piece.blocks), -1).max(axis=1) > SUSPECT
+    return dilated(suspect, 1)
+
+
+def _grow(labeller: Labeller, region: Region, done: np.ndarray) -> None:
+    stride = 1
     while len(region.blocks):
         labeller.label(region)
         done[tuple(region.blocks.T)] = True

@@ -25,6 +25,7 @@ from mpunet_variants.support.files import PathLike
 
 MODEL_FORMAT = 2
 MANIFEST, NETWORK, WEIGHTS = "manifest.json", "network.onnx", "weights.npz"
+QUANTISED = "network_8bit.onnx"
 LOCALISER, LOCALISER_WEIGHTS = "scout.onnx", "scout_weights.npz"
 MAX_MODEL_BYTES = 2 * 2**30  # unpacked; the papers' largest network needs 0.9 GiB
 MAX_MANIFEST_BYTES = 64 * 2**20
@@ -37,6 +38,7 @@ class Validation(Section):
     views: list[list[float | None]]
     average: list[float | None]
     fusion: list[float | None]
+    views_needed: int | None = Field(None, ge=1)  # where further ones added nothing; prediction then uses so many
     masked: bool = False  # whether masks limited the scoring to a part of each scan
 
 
@@ -77,6 +79,7 @@ class Manifest(Section):
     validation: Validation
     run: TrainingRun = Field(validation_alias=AliasChoices("run", "effort"))
     postprocessing: Postprocessing | None = None
+    quantised: bool = False  # whether there is an 8-bit network too
     first_digest: str | None = None  # the file's SHA-256 before its classes were renamed
 
     @model_validator(mode="after")
@@ -84,6 +87,8 @@ class Manifest(Section):
         classes, views = self.settings.data.class_count, len(self.settings.planes.views)
         if [(len(f.weights), len(f.bias)) for f in self.fusions] != [(k + 1, classes) for k in range(views)]:
             raise ValueError("the fusions do not match the views and classes")
+        if (self.validation.views_needed or 0) > views:
+            raise ValueError("more views are needed than there are")
         if self.postprocessing and len(self.postprocessing.rules) != classes - 1:
             raise ValueError("the rules for islands do not match the classes")
         return self

@@ -1,6 +1,6 @@
 """One view's probabilities: cut its planes, run the network, and map the result back to the voxels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import chain, product
 from operator import iadd
@@ -19,27 +19,38 @@ from mpunet_variants.volumes.volume import Image
 
 PATCHES_AT_ONCE = 32
 ROWS_BYTES = 64 * 2**20  # one view's probabilities for one piece of a region
+Network = Callable[[np.ndarray], np.ndarray]
 
 
 class Predictor:
     """A trained network with the settings that say how to cut planes for it. This one is for volumes."""
 
-    def __init__(self, graph: bytes, settings: Settings) -> None:
+    def __init__(self, graph: bytes, settings: Settings, quantised: bytes | None = None) -> None:
         self.settings, self.classes = settings, settings.data.class_count
-        self.runtime = Runtime(graph, self.classes)
+        self.runtime = Runtime(graph, self.classes, settings.network.multiple, quantised=quantised)
         self.most_rows = ROWS_BYTES // (4 * self.classes)
         self._radius = self.runtime.receptive_radius or 6 * settings.network.multiple
 
     def view_probabilities(self, image: Image, priors: Image | None, region: Region, view: int) -> np.ndarray:
         """Return the region's (rows, classes) probabilities as one view sees them."""
+        return self._mapped(image, priors, region, view, self._run, self.classes)
+
+    def search(self, image: Image, priors: Image | None, region: Region) -> Iterator[tuple[Region, np.ndarray]]:
+        """The first view's probability of any foreground, piece by piece."""
+        for piece in region.pieces(ROWS_BYTES // 4):
+            yield piece, self._mapped(image, priors, piece, 0, lambda pixels: 1 - self._run(pixels)[..., :1], 1)
+
+    def _mapped(
+        self, image: Image, priors: Image | None, region: Region, view: int, run: Network, outputs: int
+    ) -> np.ndarray:
         planes = self.settings.planes
         stack = Stack(region, view_steps(image.grid, planes, view))
 
         def predict(box: Box) -> tuple[Box, np.ndarray]:
             count, rows, columns = (box.stop - box.start).tolist()
-            return box, self._run(sample_input(image, priors, planes, stack.box_to_voxel(box), (count, rows, columns)))
+            return box, run(sample_input(image, priors, planes, stack.box_to_voxel(box), (count, rows, columns)))
 
-        rows = np.zeros((region.rows, self.classes), np.float32)
+        rows = np.zeros((region.rows, outputs), np.float32)
         for box, probabilities in threaded(predict, self._boxes(stack), cores()):  # in order, so that sums repeat
             map_back(stack, box, probabilities, rows, linear=planes.linear)
         return rows
@@ -93,5 +104,5 @@ class PicturePredictor(Predictor):
         return np.ascontiguousarray(total / total.sum(axis=-1, keepdims=True))
 
 
-def predictor_for(graph: bytes, settings: Settings) -> Predictor:
-    return (PicturePredictor if settings.planes.pictures else Predictor)(graph, settings)
+def predictor_for(graph: bytes, settings: Settings, quantised: bytes | None = None) -> Predictor:
+    return (PicturePredictor if settings.planes.pictures else Predictor)(graph, settings, quantised)

@@ -1,5 +1,6 @@
 """Segment one scan."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial, reduce
 from operator import iadd
@@ -18,7 +19,7 @@ from mpunet_variants.inference.cascade import label_scan
 from mpunet_variants.inference.fused import FusedViews
 from mpunet_variants.inference.fusion import Fusion
 from mpunet_variants.inference.localiser import coarse_image, localiser_priors, start_region
-from mpunet_variants.inference.model_file import LOCALISER, NETWORK, ModelFile, damage_reported, model_paths
+from mpunet_variants.inference.model_file import LOCALISER, NETWORK, QUANTISED, ModelFile, damage_reported, model_paths
 from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.inference.prediction import Prediction
 from mpunet_variants.inference.predictors import Predictor, predictor_for
@@ -31,6 +32,8 @@ from mpunet_variants.support.files import PathLike
 from mpunet_variants.volumes.preprocessing import prepared
 from mpunet_variants.volumes.volume import Image, LabelMap
 
+SEARCHED = "lacked a class where the localiser pointed, so all of it was searched, which takes longer."
+
 
 class Member:
     """One model file's networks."""
@@ -41,14 +44,15 @@ class Member:
         self.manifest, localiser = self.file.manifest, self.file.manifest.localiser
         self.settings, self.margins = self.manifest.settings, localiser.margins if localiser else None
         with damage_reported(self.file.path):
-            self.predictor = predictor_for(self.file.read(NETWORK), self.settings)
+            quantised = self.file.read(QUANTISED) if self.manifest.quantised else None
+            self.predictor = predictor_for(self.file.read(NETWORK), self.settings, quantised)
             self._localiser = Predictor(self.file.read(LOCALISER), localiser.settings) if localiser else None
 
     def fusion(self, views: int | None) -> Fusion:
         count = len(self.manifest.fusions)
         if views is not None and not 1 <= views <= count:
             raise MpvError(f"{self.file.path} has {count} views, so --views must be from 1 to {count}, not {views}.")
-        return self.manifest.fusions[(views or count) - 1]
+        return self.manifest.fusions[(views or self.manifest.validation.views_needed or count) - 1]
 
     def priors(self, image: Image) -> Image | None:
         block_mm = self.settings.search.block_mm
@@ -101,7 +105,7 @@ class Segmenter:
     ) -> Prediction:
         """Segment a path, a nibabel or SimpleITK image, or an `Image`.
 
-        `views` uses only the first so many, and `dense` runs the network beyond where the localiser points. Asking for
+        `views` uses the first so many, and `dense` runs the network beyond where the localiser points. Asking for
         `probabilities` or `uncertainty` here spares a second pass later. The other options are those of `read_image`.
         """
         options = validated(Reading, {"orientation": orientation, "series": series, "echo": echo}, "The options")
@@ -134,13 +138,14 @@ class Segmenter:
     def predict_loaded(self, source: Source, image: Image, *, views: int | None, dense: bool, maps: bool) -> Prediction:
         """Of a scan that `open` has accepted. Ways in which it is unlike the training scans join its notes."""
         image = self.manifest.fingerprint.as_trained(image)
-        notes = (f"{source.path} {note}" for note in self.manifest.fingerprint.grid_notes(image.grid))
-        source = replace(source, notes=(*source.notes, *notes))
+        notes = self.manifest.fingerprint.grid_notes(image.grid)
         fuse = partial(self._fused_views, image, views, dense=dense)
-        again = partial(fuse, keep_maps=True)
-        return Prediction(source, image, fuse(keep_maps=maps), self.manifest, self._postprocessing, again)
+        fused, searched = fuse(keep_maps=maps)
+        notes += [SEARCHED] if searched else []
+        source = replace(source, notes=(*source.notes, *(f"{source.path} {note}" for note in notes)))
+        return Prediction(source, image, fused, self.manifest, self._postprocessing, lambda: fuse(keep_maps=True)[0])
 
-    def _fused_views(self, image: Image, views: int | None, *, dense: bool, keep_maps: bool) -> FusedViews:
+    def _fused_views(self, image: Image, views: int | None, *, dense: bool, keep_maps: bool) -> tuple[FusedViews, bool]:
         # Each fold has its own plan, but most share their pre-processing.
         recipes = {member.settings.planes.preprocessing: member.settings.planes for member in self.members}
         images = {recipe: prepared(image, planes) for recipe, planes in recipes.items()}
@@ -155,8 +160,12 @@ class Segmenter:
             total /= len(self.members)
             return total
 
+        def search(region: Region) -> Iterator[tuple[Region, np.ndarray]]:
+            for member, own in zip(self.members, priors, strict=True):
+                yield from member.predictor.search(images[member.settings.planes.preprocessing], own, region)
+
         starts = [start_region(image.grid, m.settings, m.margins, p) for m, p in zip(self.members, priors, strict=True)]
         start = None if dense or not all(starts) else Region.union([region for region in starts if region])
         classes, most_rows = self.predictor.classes, self.predictor.most_rows
         new = partial(FusedViews, fuse=fuse, classes=classes, most_rows=most_rows, keep_maps=keep_maps)
-        return label_scan(image.grid, start, self.manifest.fingerprint.expected_indices, new)
+        return label_scan(image.grid, start, self.manifest.fingerprint.expected_indices, new, search)

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from llvmlite.binding import get_host_cpu_features
@@ -36,6 +36,16 @@ for _name, _value in {
 }.items():
     os.environ.setdefault(_name, _value)
 
+
+def _gpu_failure() -> str | None:
+    """A card can be listed and still not work, as when cuDNN has dropped it or the driver is too old."""
+    try:
+        keras.ops.convert_to_numpy(keras.ops.conv(keras.ops.ones((1, 8, 8, 8)), keras.ops.ones((3, 3, 8, 8))))
+    except Exception as error:  # each back end has its own classes
+        return " ".join(str(error).split())[:400] or type(error).__name__
+    return None
+
+
 check_training_is_installed()
 with _native_logs_dropped():
     import keras
@@ -47,6 +57,14 @@ with _native_logs_dropped():
         ON_GPU = sys.modules["jax"].default_backend() == "gpu"
     elif keras.backend.backend() == "torch":
         ON_GPU = sys.modules["torch"].cuda.is_available()
+    GPU_FAILURE = _gpu_failure() if ON_GPU else None
+    ON_GPU = ON_GPU and not GPU_FAILURE
+
+
+def on_device() -> AbstractContextManager[object]:
+    """Keeps Keras off a GPU that has failed."""
+    scope: AbstractContextManager[object] = keras.device("cpu:0") if GPU_FAILURE else nullcontext()
+    return scope
 
 
 def has_bfloat16() -> bool:
@@ -59,4 +77,4 @@ def has_bfloat16() -> bool:
 layers: Any = keras.layers
 ops: Any = keras.ops
 
-__all__ = ["ON_GPU", "has_bfloat16", "keras", "layers", "ops"]
+__all__ = ["GPU_FAILURE", "ON_GPU", "has_bfloat16", "keras", "layers", "on_device", "ops"]

@@ -88,7 +88,7 @@ def _fast(
         "planes": planes,
         "network": Network(stem=2, width=32, max_width=96, levels=3) if small else Network(stem=2, width=24, levels=3),
         "augmentation": {"mirror": not has_sided_class(scans, list(data.classes))},
-        "training": {"remove_islands": True}
+        "training": {"remove_islands": True, "quantise": True, "drop_views": small and not thick and not views}
         | ({"batch_size": 16, "learning_rate": 0.007} if small else {"minutes": 30}),
         "search": {"block_mm": _tidy(BLOCK_PIXELS * pixel_mm) if searched else None},
     }

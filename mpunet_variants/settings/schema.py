@@ -208,6 +208,9 @@ class Training(Section):
         False, description="Remove connected components unlike any in the training labels, if validation loses nothing."
     )
 
+    drop_views: bool = Field(False, description="Predictions leave out the last views, if validation loses nothing.")
+    quantise: bool = Field(False, description="A CPU predicts in 8 bits, if validation loses nothing.")
+
     @property
     def last_share(self) -> float:
         """A schedule that stops on stalls has no last phase."""

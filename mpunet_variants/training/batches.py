@@ -205,3 +205,10 @@ def _channels_last(pixels: np.ndarray, intensities: int, gains: np.ndarray, offs
         for n in range(rows * columns):
             out[n, c] = source[c, n] * gain + offset
     return out.reshape(rows, columns, channels)
+
+
+def confusion_of(soft_labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """A batch's pixel counts, (reference class, predicted class)."""
+    labelled, classes = soft_labels.sum(axis=-1) > 0.5, soft_labels.shape[-1]
+    pairs = soft_labels.argmax(axis=-1) * classes + probabilities.argmax(axis=-1)
+    return np.bincount(pairs[labelled], minlength=classes**2).reshape(classes, classes)

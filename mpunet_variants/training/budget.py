@@ -10,7 +10,7 @@ from mpunet_variants.training.checkpoint import Progress, State
 from mpunet_variants.training.checkpointer import Checkpointer
 from mpunet_variants.training.data import TrainingData
 
-EXIT_SECONDS = 3.0  # writing the model and the plot, and Python's exit
+EXIT_SECONDS = 4.0  # the 8-bit copy, writing the model and the plot, and Python's exit
 FUSION_SECONDS = 1.5
 VALIDATION_SHARE = 0.04  # of a time budget; further validation scans are then left out
 PREDICTION_COST = 0.25  # of a training step's time, per pixel

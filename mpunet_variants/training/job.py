@@ -17,6 +17,7 @@ from mpunet_variants.inference.model_file import (
     LOCALISER,
     LOCALISER_WEIGHTS,
     NETWORK,
+    QUANTISED,
     WEIGHTS,
     Manifest,
     ModelFile,
@@ -105,7 +106,8 @@ class Job:
         """`started` is the `time.monotonic` from which `minutes` count."""
         resumed = self._resumed() if (self.folder / CHECKPOINT).exists() else None
         self._check_cases()
-        from mpunet_variants.networks.backend import ON_GPU, keras  # Deferred: mistakes show before this slow import.
+        # Deferred: mistakes show before this slow import.
+        from mpunet_variants.networks.backend import GPU_FAILURE, ON_GPU, keras, on_device
         from mpunet_variants.training.pipeline import run_pipeline
 
         checkpoint = resumed or self._new_checkpoint(on_gpu=ON_GPU)
@@ -114,12 +116,14 @@ class Job:
             state.minutes, state.steps = minutes, steps
         device = f"{'GPU' if ON_GPU else f'CPU, cores: {cores()}'} ({keras.backend.backend()})"
         say(f"Device: {device}. {describe_plan(state.settings)}; {describe_budget(state.minutes, state.steps)}.")
-        if nvidia_gpus() and not ON_GPU:
+        if GPU_FAILURE:
+            warn(f"The GPU failed, so training goes on with the CPU: {GPU_FAILURE}")
+        elif nvidia_gpus() and not ON_GPU:
             warn("This machine has a GPU, but training is not using it. Install the `gpu` extra.")
         if resumed:
             say(f"Resuming from step {state.main.step if state.main else 0}, after {state.seconds:.0f} s.")
         files, checkpointer = OutputFolder(self.folder), Checkpointer(self.folder / CHECKPOINT, checkpoint, started)
-        with checkpointer.signals_deferred():
+        with checkpointer.signals_deferred(), on_device():
             checkpointer.save()  # from here on, `mpv train` continues this run rather than finding an older model
             data = TrainingData(state.settings, self.cache, self._training, self._validation)
             trained = run_pipeline(
@@ -128,6 +132,8 @@ class Job:
             manifest = self._manifest(state, checkpointer.seconds, trained.parameters, device)
             members = dict(zip((NETWORK, WEIGHTS), trained.network, strict=True))
             members |= dict(zip((LOCALISER, LOCALISER_WEIGHTS), checkpoint.localiser or (), strict=False))
+            if trained.quantised:
+                members[QUANTISED], manifest = trained.quantised, manifest.model_copy(update={"quantised": True})
             files.write(MODEL_NAME, model_bytes(manifest, members))
             (self.folder / CHECKPOINT).unlink()
         if state.minutes and (taken := checkpointer.seconds / 60) > state.minutes + 1 / 60:

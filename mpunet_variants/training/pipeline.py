@@ -12,6 +12,7 @@ from mpunet_variants.training.island_rules import learn_island_rules
 from mpunet_variants.training.localiser import train_localiser, with_priors
 from mpunet_variants.training.loop import Loop
 from mpunet_variants.training.margins import find_margins
+from mpunet_variants.training.quantisation import quantised_if_lossless
 from mpunet_variants.training.starting import check_export, start_trainer
 from mpunet_variants.training.validation import validate
 
@@ -20,6 +21,7 @@ LAST_STRENGTH = 0.4  # of the augmentation: the network ends on slices like thos
 
 class Trained(NamedTuple):
     network: Exported
+    quantised: bytes | None  # its graph in 8 bits
     parameters: int
 
 
@@ -52,4 +54,6 @@ def run_pipeline(data: TrainingData, checkpointer: Checkpointer, after_epoch: Ca
         state.stage = "last"
     if settings.training.last_share:
         loop.run("Last phase", data.batches(data.training + data.validation, LAST_STRENGTH))
-    return Trained(trainer.exported(), trainer.network.count_params())
+    network = trainer.exported()
+    quantised = quantised_if_lossless(network.graph, data) if settings.training.quantise else None
+    return Trained(network, quantised, trainer.network.count_params())

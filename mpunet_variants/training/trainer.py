@@ -9,7 +9,7 @@ from mpunet_variants.networks.backend import has_bfloat16, keras, ops
 from mpunet_variants.networks.onnx_export import to_onnx
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.machine import cores, free_memory
-from mpunet_variants.training.batches import Batch
+from mpunet_variants.training.batches import Batch, confusion_of
 from mpunet_variants.training.checkpoint import Exported
 from mpunet_variants.training.losses import segmentation_loss
 from mpunet_variants.training.optimizers import ConvMuon
@@ -67,10 +67,7 @@ class Trainer:
         """Pixel counts, (true class, predicted class), and the loss."""
         pixels, soft_labels = batch
         probabilities = np.asarray(self._runner.predict_on_batch(pixels))
-        labelled, classes = soft_labels.sum(axis=-1) > 0.5, soft_labels.shape[-1]
-        pairs = soft_labels.argmax(axis=-1) * classes + np.argmax(probabilities, axis=-1)
-        loss = float(self.network.loss(soft_labels, probabilities))
-        return np.bincount(pairs[labelled], minlength=classes**2).reshape(classes, classes), loss
+        return confusion_of(soft_labels, probabilities), float(self.network.loss(soft_labels, probabilities))
 
     def state(self) -> list[np.ndarray]:
         """Everything that the next step depends on."""

@@ -18,7 +18,7 @@ from mpunet_variants.support.console import progress
 from mpunet_variants.training.budget import validation_seconds
 from mpunet_variants.training.checkpointer import Checkpointer
 from mpunet_variants.training.data import TrainingData
-from mpunet_variants.training.fusion_fit import choose_fusions
+from mpunet_variants.training.fusion_fit import choose_fusions, views_needed
 from mpunet_variants.training.fusion_samples import SampleCollector
 from mpunet_variants.training.island_rules import dice_gains, without_losses
 
@@ -54,6 +54,8 @@ def validate(data: TrainingData, predictor: Predictor, checkpointer: Checkpointe
     fusions, scores = choose_fusions(
         checkpoint.samples, least_gain=least_gain, thick_slices=settings.planes.stored_slices
     )
+    if settings.training.drop_views:
+        scores = scores.model_copy(update={"views_needed": views_needed(checkpoint.samples, fusions)})
     rules = without_losses(state.postprocessing, checkpoint.island_gains) if state.postprocessing else None
     return Validated(fusions, scores, rules)
 
@@ -66,4 +68,5 @@ def _predicted(
     most_bytes = SAMPLES_BYTES // len(data.validation)
     new = partial(SampleCollector, predictor, view_probabilities, data.reference(case), most_bytes)
     expected = fingerprint_of(data.training + data.validation, list(data.settings.data.classes)).expected_indices
-    return label_scan(image.grid, start_region(image.grid, data.settings, margins, priors), expected, new)
+    start = start_region(image.grid, data.settings, margins, priors)
+    return label_scan(image.grid, start, expected, new, partial(predictor.search, image, priors))[0]

@@ -52,7 +52,7 @@ def test_a_small_isolated_structure_survives_the_search(segmenter, seed, monkeyp
 
 
 @pytest.mark.parametrize("lost", [np.s_[:, :14, 9:], np.s_[:, 14:], np.s_[:]], ids=["rod's end", "speck", "everything"])
-def test_what_the_scout_misses_is_still_found(segmenter, lost, monkeypatch):
+def test_what_the_localiser_misses_is_still_found(segmenter, lost, monkeypatch):
     image, truth = unseen_scan(20)
     mask = Margins.mask
 
@@ -65,6 +65,18 @@ def test_what_the_scout_misses_is_still_found(segmenter, lost, monkeypatch):
     searched, dense = (segmenter.segment(image, dense=dense).indices for dense in (False, True))
     for c in (1, 2):
         assert dice(searched, truth, c) == pytest.approx(dice(dense, truth, c), abs=0.002)
+
+
+def test_a_missing_class_costs_one_view_of_the_scan_and_is_explained(segmenter, monkeypatch):
+    voxels, labels, affine = rod_and_speck(20)
+    voxels[labels == 2] = 100
+    image, rows, predict = Image.from_array(voxels, Grid(SHAPE, affine)), [], segmenter.predictor.view_probabilities
+    monkeypatch.setattr(segmenter.predictor, "view_probabilities", lambda *a: rows.append(a[2].rows) or predict(*a))
+    with pytest.warns(mpv.MpvWarning, match="lacked a class where the localiser pointed, so all of it was searched"):
+        prediction = segmenter.predict(image)
+    assert sum(rows) < 0.25 * 2 * labels.size
+    assert "empty: class 2" in prediction.flags
+    assert dice(prediction.to_array(), segmenter.predict(image, dense=True).to_array(), 1) > 0.99
 
 
 def test_no_search_where_it_is_unsafe_on_any_scan_or_does_not_pay():

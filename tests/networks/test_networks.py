@@ -13,7 +13,7 @@ from mpunet_variants.networks.onnx_export import to_onnx
 from mpunet_variants.settings.schema import Network
 from mpunet_variants.training.checkpoint import Checkpoint
 from mpunet_variants.training.losses import segmentation_loss
-from mpunet_variants.training.optimizers import orthogonalised
+from mpunet_variants.training.optimizers import inverse_roots
 
 PAPER_PARAMETERS = {
     "unet": 62_061_823,
@@ -104,7 +104,7 @@ def test_a_misspelt_core_gets_the_nearest_name(blobs, tmp_path):
 def test_orthogonalising_keeps_directions_and_evens_their_lengths():
     matrix = np.random.default_rng(0).normal(size=(144, 16)).astype(np.float32) * np.geomspace(1, 0.03, 16, dtype="f")
     left, _, right = np.linalg.svd(matrix, full_matrices=False)
-    inner = left.T @ ops.convert_to_numpy(orthogonalised(ops.convert_to_tensor(matrix))) @ right.T
+    inner = left.T @ matrix @ ops.convert_to_numpy(inverse_roots(ops.array([matrix.T @ matrix])))[0] @ right.T
     np.testing.assert_allclose(inner, np.diag(np.diag(inner)), atol=0.01)
     np.testing.assert_allclose(np.diag(inner), 1, atol=0.35)
 

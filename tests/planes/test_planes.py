@@ -11,6 +11,7 @@ from mpunet_variants.planes.elastic import draw_displacement
 from mpunet_variants.planes.mapping import map_back
 from mpunet_variants.planes.region import Region
 from mpunet_variants.planes.sampling import sample_classes, sample_image
+from mpunet_variants.planes.separable import aligned_axes
 from mpunet_variants.planes.stacks import Stack
 from mpunet_variants.planes.views import fast_views, paper_views, plane_to_voxel, view_axes, view_steps
 from mpunet_variants.settings.schema import Planes
@@ -36,6 +37,21 @@ def test_sampler_agrees_with_scipy(grid, seed, dtype):
     image = Image.from_array(rng.normal(100, 30, (*grid.shape, 2)).astype(dtype), grid)
     matrix, coordinates = oblique_planes(image.grid, rng, (3, 20, 17))
     actual = sample_image(image, matrix, (3, 20, 17))
+    for channel, (background, centre, spread) in enumerate(image.scaling):
+        values = ndimage.map_coordinates(image.voxels[..., channel], coordinates, float, order=1, mode="nearest")
+        expected = (np.where(inside(coordinates, image.grid.shape), values, background) - centre) / spread
+        np.testing.assert_allclose(actual[:, channel], expected, atol=1e-4)
+
+
+@given(grids(), seeds, st.permutations(range(3)))
+def test_planes_along_the_axes_agree_with_scipy(grid, seed, axes):
+    rng, shape = np.random.default_rng(seed), (9, 50, 47)
+    image = Image.from_array(rng.normal(100, 30, (*grid.shape, 2)).astype(np.int16), grid)
+    steps = np.eye(3)[axes] * rng.uniform(0.2, 1.5, 3) * rng.choice([-1, 1], 3)
+    matrix = np.column_stack([steps, np.array(image.grid.shape) / 2 - steps @ shape / 2])
+    assert aligned_axes(matrix, shape) == axes
+    coordinates = np.einsum("ij,j...->i...", matrix, np.array([*np.indices(shape), np.ones(shape)]))
+    actual = sample_image(image, matrix, shape)
     for channel, (background, centre, spread) in enumerate(image.scaling):
         values = ndimage.map_coordinates(image.voxels[..., channel], coordinates, float, order=1, mode="nearest")
         expected = (np.where(inside(coordinates, image.grid.shape), values, background) - centre) / spread

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mpunet_variants.inference.fusion import Fusion
-from mpunet_variants.training.fusion_fit import choose_fusions, fit_fusion
+from mpunet_variants.training.fusion_fit import choose_fusions, fit_fusion, views_needed
 from mpunet_variants.training.fusion_samples import FusionSamples
 
 
@@ -61,3 +61,12 @@ def test_the_formula():
     p = np.random.default_rng(0).random((2, 5, 3), np.float32)
     fusion = Fusion(weights=[[1, 2, 3], [4, 5, 6]], bias=[0.1, 0.2, 0.3], fitted=True)
     np.testing.assert_allclose(fusion.scores(p.copy()), np.einsum("vc,vnc->nc", fusion.weights, p) + fusion.bias, 1e-6)
+
+
+@pytest.mark.parametrize(("last_view", "needed"), [("repeats the others", 3), ("knows better", 4)])
+def test_only_views_that_add_nothing_are_dropped(last_view, needed):
+    scan = votes(0)
+    sure = np.eye(3, dtype=np.float16)[scan.reference]
+    fourth = sure if last_view == "knows better" else scan.probabilities.mean(axis=1)
+    scans = [scan._replace(probabilities=np.concatenate([scan.probabilities, fourth[:, None]], axis=1))]
+    assert views_needed(scans, [Fusion.average(count, 3) for count in range(1, 5)]) == needed

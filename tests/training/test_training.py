@@ -1,4 +1,5 @@
 import csv
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -106,16 +107,16 @@ def test_the_batch_is_lowered_beforehand_to_fit_the_free_memory(trained):
 
 
 def test_the_batch_is_lowered_by_two_after_running_out_of_memory(blobs, tmp_path, monkeypatch):
-    from mpunet_variants.networks.backend import keras
+    from mpunet_variants.training.sharded import ShardedNetwork
 
-    step = keras.Model.train_on_batch
+    step = ShardedNetwork._step
 
     def small_device(network, pixels, shares):
-        if len(pixels) > 4:
+        if pixels.shape[0] > 4:
             raise RuntimeError("RESOURCE_EXHAUSTED: OOM when allocating tensor")
         return step(network, pixels, shares)
 
-    monkeypatch.setattr(keras.Model, "train_on_batch", small_device)
+    monkeypatch.setattr(ShardedNetwork, "_step", small_device)
     mpv.init_project(tmp_path, blobs, views=1, settings=TINY)
     text = printed(mpv.train, tmp_path, steps=3)
     assert "batches of 6" in text
@@ -131,6 +132,18 @@ def test_the_gpus_recipe_runs_wider_and_in_mixed_precision(blobs, tmp_path, monk
     manifest = ModelFile.open(mpv.train(tmp_path, steps=40)).manifest
     assert (manifest.settings.network.width, manifest.settings.training.batch_size) == (16, 32)
     assert min(manifest.validation.fusion) > 0.7
+
+
+def test_training_goes_on_with_the_cpu_where_the_gpu_fails(blobs, tmp_path, monkeypatch):
+    from mpunet_variants.networks import backend
+
+    assert backend._gpu_failure() is None
+    with monkeypatch.context() as patch:
+        patch.setattr(backend.keras.ops, "conv", Mock(side_effect=RuntimeError("No DNN in\nstream executor")))
+        monkeypatch.setattr(backend, "GPU_FAILURE", backend._gpu_failure())
+    mpv.init_project(tmp_path, blobs, views=1, settings=TINY)
+    with pytest.warns(mpv.MpvWarning, match="goes on with the CPU: No DNN in stream executor"):
+        assert ModelFile.open(mpv.train(tmp_path, steps=3)).manifest.run.device.startswith("CPU")
 
 
 def test_test_cases_are_never_sampled_and_validation_cases_only_after_the_fusion(data, tmp_path, monkeypatch):
