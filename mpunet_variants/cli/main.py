@@ -22,6 +22,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a job
+    gc.set_threshold(100_000)  # or the collector goes over the libraries again and again as they load
     atexit.register(gc.freeze)  # collecting the libraries' objects one by one would only delay the exit
     warnings.showwarning = _show_warning
     try:

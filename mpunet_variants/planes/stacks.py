@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import groupby, pairwise, product
 
 import numpy as np
 
@@ -56,8 +56,12 @@ class Stack:
         planes = _mark(self.region.blocks, origins, self.reach, self.shape, cell, needed)
         lengths = np.arange(max(needed.shape[1:]) + 1) * CELL
         costs = [_seen(lengths, side, multiple, margin, least) for side in self.shape[1:]]
-        for slab in np.flatnonzero(needed.any(axis=(1, 2))):
-            used = np.flatnonzero(planes[slab * SLAB_PLANES : (slab + 1) * SLAB_PLANES]) + slab * SLAB_PLANES
+        for _, alike in groupby(range(len(needed)), lambda slab: needed[slab].tobytes()):  # these share their boxes
+            slab, *others = alike
+            if not needed[slab].any():
+                continue
+            first = slab * SLAB_PLANES
+            used = np.flatnonzero(planes[first : first + (1 + len(others)) * SLAB_PLANES]) + first
             for low, high in _rectangles(needed[slab], np.zeros(2, int), costs):
                 rows, columns = (
                     _spans(a * CELL, min(b * CELL, side), side, multiple, margin, least, reach, TILE)

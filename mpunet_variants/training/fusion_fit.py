@@ -1,7 +1,6 @@
 """Fit the fusion on validation scans, and keep it only where it helps."""
 
 import warnings
-from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
@@ -16,6 +15,7 @@ PULL = 1e-4  # towards the start, which holds classes that validation hardly sho
 # Towards equal weights for a class's views. They are so alike that a free fit cancels one against another.
 EVEN_PULL = 1e-2
 LEAST_VIEWS = 3  # fewer say too little of a prediction's quality
+LEAST_SCANS = 3  # to drop views on
 MOST_MEAN_LOSS, MOST_CLASS_LOSS = 0.001, 0.003  # of Dice, for a quicker prediction
 
 
@@ -58,7 +58,10 @@ def choose_fusions(
     _, views, classes = scans[0].probabilities.shape
     sample = FusionSamples.joined(scans).thinned(max(100 * classes, FIT_VALUES // (views * classes)))
 
-    per_class = partial(_per_class, scans)
+    def per_class(fusion: Fusion) -> list[float | None]:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a class may be in no scan
+            means = np.nanmean([scan.dice(fusion) for scan in scans], axis=0)
+        return [None if np.isnan(mean) else float(mean) for mean in means]
 
     def score(fusion: Fusion) -> float:
         return mean_dice(per_class(fusion))
@@ -86,18 +89,16 @@ def choose_fusions(
 
 
 def views_needed(scans: list[FusionSamples], fusions: list[Fusion]) -> int:
-    """The fewest views whose fusion is as good as that of all. Every class must be there to show it."""
-    *fewer, full = (np.array(_per_class(scans, fusion), float) for fusion in fusions)
-    enough = (count for count, dice in enumerate(fewer, 1) if count >= LEAST_VIEWS and loses_nothing(full - dice))
-    return next(enough, len(fusions))
+    """The fewest views whose fusion is as good as that of all, by a standard error over the scans."""
+    full = np.array([scan.dice(fusions[-1]) for scan in scans])
+    if len(scans) >= LEAST_SCANS and not np.isnan(full).all(axis=0).any():  # every class must be there to show it
+        for count in range(LEAST_VIEWS, len(fusions)):
+            losses = np.nan_to_num(full - [scan.dice(fusions[count - 1]) for scan in scans])
+            if loses_nothing(losses.mean(axis=0) + losses.mean(axis=1).std(ddof=1) / len(scans) ** 0.5):
+                return count
+    return len(fusions)
 
 
 def loses_nothing(losses: np.ndarray) -> bool:
     """`losses` has each class's loss of Dice."""
     return bool(losses.mean() <= MOST_MEAN_LOSS and losses.max() <= MOST_CLASS_LOSS)
-
-
-def _per_class(scans: list[FusionSamples], fusion: Fusion) -> list[float | None]:
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a class may be in no scan
-        means = np.nanmean([scan.dice(fusion) for scan in scans], axis=0)
-    return [None if np.isnan(mean) else float(mean) for mean in means]

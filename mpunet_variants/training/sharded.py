@@ -97,7 +97,7 @@ def _normalised(layer: Any, shards: list[Any]) -> list[Any]:
     def shaped(parts: list[Any]) -> list[Any]:
         return [tf.reshape(tf.cast(part, like.dtype), like.shape) for part, like in zip(parts, shards, strict=True)]
 
-    @tf.custom_gradient  # type: ignore[untyped-decorator]
+    @tf.custom_gradient
     def normalise(gamma: Any, beta: Any, *inputs: Any) -> tuple[list[Any], Callable[..., list[Any]]]:
         xs = [_rows(x) for x in inputs]
         mean = total(xs) / count

@@ -68,5 +68,5 @@ def test_only_views_that_add_nothing_are_dropped(last_view, needed):
     scan = votes(0)
     sure = np.eye(3, dtype=np.float16)[scan.reference]
     fourth = sure if last_view == "knows better" else scan.probabilities.mean(axis=1)
-    scans = [scan._replace(probabilities=np.concatenate([scan.probabilities, fourth[:, None]], axis=1))]
+    scans = [scan._replace(probabilities=np.concatenate([scan.probabilities, fourth[:, None]], axis=1))] * 3
     assert views_needed(scans, [Fusion.average(count, 3) for count in range(1, 5)]) == needed
