@@ -33,7 +33,7 @@ def sample_image(
         out = resampled(image.voxels, image.scaling[:, 0], plane_to_voxel, shape, axes)
         for values, scaling in zip(out, image.scaling, strict=True):
             _scale(values.reshape(-1), scaling, bend)
-        return np.ascontiguousarray(out.swapaxes(0, 1))
+        return out.swapaxes(0, 1)
     out = np.empty((shape[0], image.channels, *shape[1:]), np.float32)
     _sample_image(image.voxels, plane_to_voxel, displacement, image.scaling, bend, out)
     return out

@@ -1,5 +1,7 @@
 """Trilinear interpolation along one axis after another, for planes that run along the voxels' axes."""
 
+from math import prod
+
 import numpy as np
 from numba import njit
 
@@ -21,22 +23,28 @@ def resampled(
     voxels: np.ndarray, outside: np.ndarray, plane_to_voxel: np.ndarray, shape: tuple[int, int, int], axes: list[int]
 ) -> np.ndarray:
     """From (x, y, z, channels) to (channels, planes, rows, columns), with each channel's `outside` beyond the scan."""
-    positions = [
-        (plane_to_voxel[axis, 3] + plane_to_voxel[axis, along] * np.arange(shape[along])).astype(np.float32)
+    tables = [
+        _positions(plane_to_voxel[axis, 3], plane_to_voxel[axis, along], shape[along], voxels.shape[axis])
         for axis, along in enumerate(axes)
     ]
-    clipped = [at.clip(0, side - 1) for at, side in zip(positions, voxels.shape, strict=False)]
-    box = tuple(slice(int(at.min()), int(at.max()) + 2) for at in clipped)
-    values = np.ascontiguousarray(np.moveaxis(voxels[box], 3, 0), np.float32)
+    box = tuple(slice(first, stop) for _, _, first, stop in tables)
+    values = np.ascontiguousarray(voxels[box].transpose(3, 0, 1, 2), np.float32)
     for axis in (2, 1, 0):  # in the general sampler's order, so that both round alike
         before, after = values.shape[: axis + 1], values.shape[axis + 2 :]
-        lines = values.reshape(-1, values.shape[axis + 1], int(np.prod(after)))
-        values = _interpolated(lines, clipped[axis], box[axis].start).reshape(*before, -1, *after)
-    for axis, at in enumerate(positions):
-        beyond = (at < -REACH) | (at > np.float32(voxels.shape[axis] - 1) + REACH)
-        if beyond.any():
-            np.moveaxis(values, axis + 1, 1)[:, beyond] = outside[:, None, None, None]
-    return np.ascontiguousarray(values.transpose(0, *(np.argsort(axes) + 1)))
+        lines = values.reshape(-1, values.shape[axis + 1], prod(after))
+        values = _interpolated(lines, tables[axis][0], box[axis].start).reshape(*before, -1, *after)
+    for axis, (_, beyond, _, _) in enumerate(tables):
+        if len(beyond):
+            values.swapaxes(axis + 1, 1)[:, beyond] = outside[:, None, None, None]
+    return np.ascontiguousarray(values.transpose(0, *(axes.index(along) + 1 for along in range(3))))
+
+
+@kernel
+def _positions(start: float, step: float, count: int, side: int) -> tuple[np.ndarray, np.ndarray, int, int]:
+    """Along one axis: the positions, held within the scan; which lay beyond it; and the range of voxels they need."""
+    at, last = (start + step * np.arange(count)).astype(np.float32), np.float32(side - 1)
+    held = np.minimum(np.maximum(at, np.float32(0)), last)
+    return held, np.flatnonzero((at < -REACH) | (at > last + REACH)), int(held.min()), int(held.max()) + 2
 
 
 @njit(inline="always")
