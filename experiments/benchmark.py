@@ -38,9 +38,9 @@ def print_dice(title, predictions, references):
     """Plain NumPy, so that the toolkit does not mark its own work."""
     scores = {}
     for path in sorted(references.glob("*.nii.gz")):
-        truth, guess = (np.asarray(nib.load(file).dataobj) for file in (path, predictions / path.name))
-        for value in np.union1d(truth[truth > 0], guess[guess > 0]):
-            a, b = truth == value, guess == value
+        reference, prediction = (np.asarray(nib.load(file).dataobj) for file in (path, predictions / path.name))
+        for value in np.union1d(reference[reference > 0], prediction[prediction > 0]):
+            a, b = reference == value, prediction == value
             scores.setdefault(value, []).append(2 * np.sum(a & b) / (a.sum() + b.sum()))
     means = [np.mean(scores[value]) for value in sorted(scores)]
     print(f"{title}: mean Dice {np.mean(means):.4f}; by class {np.round(means, 4).tolist()}", flush=True)
@@ -77,7 +77,7 @@ if __name__ == "__main__":
     for name in ("train", "test", "work"):
         training.add_argument(name, type=Path)
     training.add_argument("--minutes", type=float, required=True)
-    training.add_argument("--dense", action="store_true", help="also predict without the search")
+    training.add_argument("--dense", action="store_true", help="also predict without the cascade")
     predicting = commands.add_parser("predict")
     predicting.set_defaults(run=predict)
     for name in ("model", "train"):

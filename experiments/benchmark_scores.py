@@ -17,17 +17,17 @@ from mpunet_variants.formats.reading import open_scan
 
 
 def ours():
-    guess, truth = (open_scan(Path(path)) for path in sys.argv[1:])
-    rows = score_case(load_labels(truth), load_labels(guess), truth.grid)
+    prediction, reference = (open_scan(Path(path)) for path in sys.argv[1:])
+    rows = score_case(load_labels(reference), load_labels(prediction), reference.grid)
     return [[row[name] for name in ("dice", "hd95_mm", "assd_mm", "surface_dice")] for row in rows]
 
 
 def theirs():
     images = [nib.load(path) for path in sys.argv[1:]]
-    guess, truth = (np.asarray(image.dataobj) for image in images)
+    prediction, reference = (np.asarray(image.dataobj) for image in images)
     rows = []
-    for value in range(1, truth.max() + 1):
-        a, b = truth == value, guess == value
+    for value in range(1, reference.max() + 1):
+        a, b = reference == value, prediction == value
         found = peer.compute_surface_distances(a, b, images[1].header.get_zooms())
         areas = found["surfel_areas_gt"].sum(), found["surfel_areas_pred"].sum()
         assd = np.average(peer.compute_average_surface_distance(found), weights=areas)
