@@ -32,9 +32,11 @@ class Runtime:
     ) -> None:
         """The sides of its input are multiples of `multiple`. A CPU runs the `quantised` graph, where there is one."""
         self._classes, self._multiple = classes, multiple
-        self._cpu = _session(quantised or graph, CPU)  # first, so that a damaged graph is not blamed on CUDA
+        self._cpu = _session(graph, CPU)  # first, so that a damaged graph is not blamed on CUDA
         self._input = self._cpu.get_inputs()[0].name
         self.receptive_radius = int(self._cpu.get_modelmeta().custom_metadata_map.get(RECEPTIVE_RADIUS, 0))
+        if quantised:
+            self._cpu = _session(quantised, CPU)
         self.on_gpu = not cpu and has_cuda() and bool(nvidia_gpus())
         # A CUDA session plans its convolutions anew whenever the shape changes, so each shape has its own.
         self._gpu_session = lru_cache(GPU_SESSIONS)(lambda shape: _session(graph, (CUDA, CUDA_OPTIONS)))

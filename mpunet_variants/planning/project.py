@@ -116,8 +116,8 @@ def _edits(settings: Settings, plan: Plan) -> dict[str, Any]:
 
 
 def _without_names(values: dict[str, Any]) -> dict[str, Any]:
-    """Without what a plan takes as arguments."""
-    arguments = ("data.", "network.core", "seed", "preset", "format")
+    """Without what a plan takes as arguments. A study names its numbers of views, so it never drops any."""
+    arguments = ("data.", "network.core", "seed", "preset", "format", "training.drop_views")
     return {key: value for key, value in values.items() if not key.startswith(arguments)}
 
 
