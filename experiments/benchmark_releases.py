@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 TURN_SECONDS = 0.5
-FIRST_EPOCH, LAST_EPOCH = 1, 5  # timed between their ends, which leaves out start-up
+FIRST_EPOCH, LAST_EPOCH = 1, 3  # timed between their ends, which leaves out start-up
 
 
 def start(checkout, *words, cores=None):

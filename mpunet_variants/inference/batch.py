@@ -29,6 +29,7 @@ from mpunet_variants.inference.segmenter import Segmenter
 from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import progress
 from mpunet_variants.support.files import digest_files, digest_text
+from mpunet_variants.support.kernels import start_numba
 from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.volumes.volume import Image, LabelMap
 
@@ -108,6 +109,7 @@ class Batch:
         results = threaded(self._predict, tasks, 2) if is_small and cores() > 1 else map(self._predict, tasks)
         writing: Future[None] | None = None
         with ThreadPoolExecutor(1) as writer, progress("Predicting") as update:
+            writer.submit(start_numba)
             for done, result in enumerate(results, 1):
                 if result:
                     if writing:

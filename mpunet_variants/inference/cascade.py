@@ -10,7 +10,7 @@ from mpunet_variants.inference.localiser import PAYING_SHARE, dilated
 from mpunet_variants.planes.region import Region, in_blocks
 from mpunet_variants.volumes.grid import Grid
 
-SUSPECT = 0.05  # one view's probability of any foreground, from which a search has all views look
+SUSPECT = 0.3  # one view's probability of any foreground, from which a search has all views look
 
 
 class Labeller(Protocol):
@@ -40,7 +40,7 @@ def label_scan(
         found = set(np.unique(Region.from_mask(grid, start.block, done).take(labeller.canvas)).tolist()) - {0}
         if found and found >= set(expected):
             return labeller, False
-        searched, suspect = True, _suspect_blocks(Region.from_mask(grid, start.block, ~done), search) & ~done
+        searched, suspect = True, _suspect_blocks(Region.from_mask(grid, start.block, ~done), search)
         if suspect.mean() < PAYING_SHARE:
             _grow(labeller, Region.from_mask(grid, start.block, suspect), done)
             return labeller, True
@@ -54,7 +54,7 @@ def _suspect_blocks(region: Region, search: Search) -> np.ndarray:
     suspect = np.zeros(region.coarse_shape, bool)
     for piece, foreground in search(region):
         suspect[tuple(piece.blocks.T)] |= foreground.reshape(len(piece.blocks), -1).max(axis=1) > SUSPECT
-    return dilated(suspect, 1)
+    return suspect
 
 
 def _grow(labeller: Labeller, region: Region, done: np.ndarray) -> None:

@@ -17,3 +17,8 @@ def kernel(function: Callable[..., Any], *, fastmath: bool = True) -> Any:
 def exact_kernel(function: Callable[..., Any]) -> Any:
     """A kernel whose arithmetic is not reordered."""
     return kernel(function, fastmath=False)
+
+
+@kernel
+def start_numba() -> None:
+    """The first call of any kernel takes half a second, which can pass while a file is read."""
