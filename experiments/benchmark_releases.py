@@ -1,7 +1,7 @@
 """Time two checkouts of mpv against each other.
 
     benchmark_releases.py train OLD NEW PROJECT_OLD PROJECT_NEW [--cores 0,1]
-    benchmark_releases.py predict OLD NEW MODEL_OLD MODEL_NEW SCAN... [-- OPTION...]
+    benchmark_releases.py predict OLD NEW MODEL_OLD MODEL_NEW SCAN... [OPTION OF MPV...]
 
 OLD and NEW are checkouts, and each has its own project or model. `train` restarts both projects. A shared machine's
 speed drifts within a minute, so the two take turns: trainings every half second, and predictions run by run.
@@ -85,6 +85,7 @@ if __name__ == "__main__":
     parser.add_argument("rest", nargs="*")
     parser.add_argument("--cores", action="append", default=[], help="for taskset; twice, to give each its own")
     parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
+    arguments, options = parser.parse_known_args()
+    arguments.rest += options
     arguments.cores = arguments.cores or [None]
     {"train": train, "predict": predict}[arguments.work](arguments)

@@ -18,7 +18,7 @@ APART_VOXELS = 4
 class CaseProperties(BaseModel):
     """What planning and checking need of a case. Lists follow `values`, without the background."""
 
-    version: Literal[3] = 3  # raise it when an entry's meaning changes, and old ones are made again
+    version: Literal[4] = 4  # raise it when an entry's meaning changes, and old ones are made again
     key: str
     digest: str  # of the image's voxels, whatever their format and axis order
     shape: tuple[int, ...]

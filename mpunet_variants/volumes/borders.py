@@ -32,8 +32,8 @@ class _Border:
     planes: int
 
 
-def with_own_borders(voxels: np.ndarray, box: Box) -> Box:
-    """Widen the inner box by the borders that scanners and masking leave, as far as they can be told from padding."""
+def with_own_borders(voxels: np.ndarray, box: Box, *, dark_planes: bool = True) -> Box:
+    """Widen the inner box by the borders that masking leaves, and by the `dark_planes` that scanners leave."""
     borders = [border for side in SIDES if (border := _innermost(voxels, box, *side))]
     darkest, widened = voxels[box].min(axis=(0, 1, 2)), box
     for border in borders:
@@ -42,7 +42,7 @@ def with_own_borders(voxels: np.ndarray, box: Box) -> Box:
         is_background = any((face == border.value).all(axis=-1).mean() > BACKGROUND_SHARE for face in faces)
         is_one_sided = len({other.axis for other in alike}) == len(alike)
         is_lone_plane = len(alike) == 1 and border.planes == 1
-        is_dark = bool(np.all(border.value <= darkest))
+        is_dark = dark_planes and bool(np.all(border.value <= darkest))
         if is_background or (is_dark and (is_lone_plane or (is_one_sided and not any(border.value)))):
             widened = _moved(widened, border.axis, border.outward, border.planes)
     return widened

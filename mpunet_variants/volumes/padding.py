@@ -19,16 +19,17 @@ FLOOR_GAP = 0.5  # of the spread: a darkest value this near to the other voxels 
 
 
 def unpadded(image: Image) -> Image:
-    """The image without borders and, in a volume, without fill; scaled by what remains."""
-    image = without_borders(image, keep_own=False)
-    return image if image.grid.is_picture else without_fill(image, keep_own=False)
+    """The image without borders and fill, scaled by what remains. A picture keeps the ground around its subject."""
+    if image.grid.is_picture:
+        return without_borders(image, keep_own=True, dark_planes=False)
+    return without_fill(without_borders(image, keep_own=False), keep_own=False)
 
 
-def without_borders(image: Image, *, keep_own: bool) -> Image:
-    """`keep_own` spares those that the scan may have come with."""
+def without_borders(image: Image, *, keep_own: bool, dark_planes: bool = True) -> Image:
+    """`keep_own` spares those that the scan may have come with; see `with_own_borders`."""
     box: Box = inner_box(image.voxels)
     if keep_own and image.voxels[box].shape != image.voxels.shape:
-        box = with_own_borders(image.voxels, box)
+        box = with_own_borders(image.voxels, box, dark_planes=dark_planes)
     if image.voxels[box].shape == image.voxels.shape:
         return image
     voxels = np.ascontiguousarray(image.voxels[box])
