@@ -3,7 +3,8 @@
 import io
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, TypeVar
 
 import nibabel as nib
 import numpy as np
@@ -22,6 +23,8 @@ GEOMETRY_FIELDS = (
 )
 LABEL_FORMATS = {"nifti": ".nii.gz", "slicer": ".seg.nrrd", "dicom-seg": ".dcm"}
 WHOLE = 2**16 - 1  # a fraction of 1, as stored
+HELD_BYTES = 128 * 2**20  # of maps; more go to a temporary file
+F = TypeVar("F", bound=IO[bytes])
 
 
 def fractions(values: np.ndarray) -> np.ndarray:
@@ -44,28 +47,27 @@ def labels_bytes(labels: LabelMap, like: Source, suffix: str, classes: Mapping[i
     return png_bytes(voxels) if like.is_picture_file else nifti_bytes(voxels, like)
 
 
-def fractions_bytes(maps: Iterable[np.ndarray], count: int, like: Source) -> bytes:
+def fractions_file(maps: Iterable[np.ndarray], count: int, like: Source) -> IO[bytes]:
     """A file of `count` 16-bit maps on the canonical grid. NIfTI's slope makes them read as 0 to 1."""
     stored = (c_ordered(like.grid.from_canonical(each).T, np.uint16).T for each in maps)
     if like.is_picture_file:
-        return png_bytes(next(stored))
+        return io.BytesIO(png_bytes(next(stored)))
     header = _header(like, like.grid.shape + (count,) * (count > 1), np.dtype(np.uint16))
     header.set_slope_inter(1 / WHOLE, 0)
-    return _gzipped(header, stored)
+    return _gzipped(header, stored, SpooledTemporaryFile(HELD_BYTES))
 
 
 def nifti_bytes(voxels: np.ndarray, like: Source | Grid) -> bytes:
     """A .nii.gz file of (x, y, z) voxels in the stored order of `like`."""
-    return _gzipped(_header(like, voxels.shape, voxels.dtype), [voxels])
+    return _gzipped(_header(like, voxels.shape, voxels.dtype), [voxels], io.BytesIO()).getvalue()
 
 
-def _gzipped(header: Any, volumes: Iterable[np.ndarray]) -> bytes:
-    content = io.BytesIO()
+def _gzipped(header: Any, volumes: Iterable[np.ndarray], content: F) -> F:
     with igzip.IGzipFile(fileobj=content, mode="wb", compresslevel=1, mtime=0) as file:
         header.write_to(file)
         for volume in volumes:
             file.write(volume.ravel(order="F").data)
-    return content.getvalue()
+    return content
 
 
 def _header(like: Source | Grid, shape: tuple[int, ...], dtype: np.dtype) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from mpunet_variants.errors import MpvError
 from mpunet_variants.formats.labels import load_labels, on_grid_of, open_labels
 from mpunet_variants.formats.reading import errors_about, load_image, open_scan, split_name
 from mpunet_variants.formats.source import Source
-from mpunet_variants.formats.writing import fractions_bytes, output_suffix
+from mpunet_variants.formats.writing import fractions_file, output_suffix
 from mpunet_variants.inference.batch_inputs import Scans
 from mpunet_variants.inference.model_file import models_digest
 from mpunet_variants.inference.prediction import Prediction
@@ -150,12 +150,12 @@ class Batch:
 
     def _write(self, task: _Task, prediction: Prediction) -> None:
         source, record, indices = task.source, task.record, range(self.data.class_count)
-        contents = [prediction.file_bytes(split_name(record.names[0])[1])]
+        contents: list[bytes | IO[bytes]] = [prediction.file_bytes(split_name(record.names[0])[1])]
         if self.request.probabilities:
             files = [range(index, index + 1) for index in indices[1:]] if source.is_picture_file else [indices]
-            contents += [fractions_bytes(map(prediction.stored_probability, file), len(file), source) for file in files]
+            contents += [fractions_file(map(prediction.stored_probability, file), len(file), source) for file in files]
         if self.request.uncertainty:
-            contents.append(fractions_bytes([prediction.stored_uncertainty()], 1, source))
+            contents.append(fractions_file([prediction.stored_uncertainty()], 1, source))
         record.quality = prediction.quality
         picture = self.request.draw(task.image, prediction.labels)
         self.folder.write(task.case, record, dict(zip(record.names, contents, strict=True)), picture)

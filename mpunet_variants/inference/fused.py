@@ -5,11 +5,10 @@ from tempfile import SpooledTemporaryFile
 
 import numpy as np
 
-from mpunet_variants.formats.writing import WHOLE, fractions
+from mpunet_variants.formats.writing import HELD_BYTES, WHOLE, fractions
 from mpunet_variants.inference.agreement import ViewAgreement
 from mpunet_variants.planes.region import Region
 
-HELD_BYTES = 128 * 2**20  # of maps; more go to a temporary file
 # From a piece to its (rows, classes) probabilities. Each view's also go to the agreement.
 Fuse = Callable[[Region, ViewAgreement], np.ndarray]
 

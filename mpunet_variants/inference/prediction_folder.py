@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError, model_validator
@@ -120,7 +120,7 @@ class PredictionFolder:
             raise MpvError(f"{labels} was made from another scan or model. Choose another folder, or add --overwrite.")
         return Status.TO_DO  # the scan itself was replaced, so its prediction is stale
 
-    def write(self, case: str, record: Record, contents: dict[str, bytes], thumbnail: bytes) -> None:
+    def write(self, case: str, record: Record, contents: dict[str, bytes | IO[bytes]], thumbnail: bytes) -> None:
         """The label map goes last, so that a kill at any moment leaves the case to do."""
         files, old = self.files(record.purpose), self._migrated(case)
         further = [name for name in old.names if name not in contents] if old else []

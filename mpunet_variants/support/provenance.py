@@ -1,14 +1,17 @@
 """The one record of what mpv wrote. Nothing else, and nothing that has changed since, is replaced or deleted."""
 
 import hashlib
+import io
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import IO, Any
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.support.console import notice
-from mpunet_variants.support.files import check_writable, digest_text, relative, write_bytes
+from mpunet_variants.support.files import atomic, check_writable, digest_text, relative, write_bytes
 
 RECORDS = ".mpv"
 STAMP = ".stamp"
@@ -45,16 +48,20 @@ class OutputFolder:
                 raise MpvError(f"{target} {origin}. Choose another output, or add --overwrite{kept}.")
         check_writable(self.path)
 
-    def write(self, name: str, content: bytes, *, durable: bool = True) -> Path:
+    def write(self, name: str, content: bytes | IO[bytes], *, durable: bool = True) -> Path:
         """Write a file whole. Whatever is in its place and is not mpv's own is first moved aside."""
-        target, digest = self.path / name, hashlib.sha256(content).hexdigest()
+        stream: Any = io.BytesIO(content) if isinstance(content, bytes) else content
+        stream.seek(0)
+        target, digest = self.path / name, hashlib.file_digest(stream, "sha256").hexdigest()
         replaced = self.digest(name)
         if target.exists() and replaced != digest and not self.wrote(name):
             self.set_aside(name)
         # The stamp goes first and still vouches for the file that is replaced, in case of a kill between the two.
         kept = [token for token in self._tokens(name) if replaced and replaced != digest and token.startswith(replaced)]
         self._write_stamp(name, [f"{digest}:{self.purpose}", *kept[:1]])
-        write_bytes(target, content, durable=durable)
+        stream.seek(0)
+        with stream, atomic(target, durable=durable) as file:
+            shutil.copyfileobj(stream, file)
         return target
 
     def remove(self, name: str) -> None:
