@@ -3,6 +3,7 @@
 Each training is a fork of this process, which spares it TensorFlow's import.
 """
 
+import gc
 import os
 import random
 import signal
@@ -19,6 +20,7 @@ from mpunet_variants.commands.train import train
 from mpunet_variants.training import checkpointer
 from mpunet_variants.training.checkpoint import Checkpoint
 
+gc.freeze()  # or each fork goes over, and so copies, all of TensorFlow's objects
 folder, steps, kills = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 checkpointer.SAVE_SECONDS, checkpointer.SAVING_SHARE = (
     0,
