@@ -33,21 +33,26 @@ def label_scan(
     It is searched where the result is empty or lacks one of the `expected` class indices. The whole scan is labelled
     where there is no start, or where the blocks to label save too little.
     """
-    searched = False
-    if start and len(start.blocks) < PAYING_SHARE * np.prod(start.coarse_shape):
-        labeller, done = new_labeller(start), np.zeros(start.coarse_shape, bool)
-        _grow(labeller, start, done)
-        found = set(np.unique(Region.from_mask(grid, start.block, done).take(labeller.canvas)).tolist()) - {0}
-        if found and found >= set(expected):
-            return labeller, False
-        searched, suspect = True, _suspect_blocks(Region.from_mask(grid, start.block, ~done), search)
-        if suspect.mean() < PAYING_SHARE:
-            _grow(labeller, Region.from_mask(grid, start.block, suspect), done)
-            return labeller, True
+    if start is None or len(start.blocks) >= PAYING_SHARE * np.prod(start.coarse_shape):
+        return _label_whole(grid, new_labeller), False
+    labeller, done = new_labeller(start), np.zeros(start.coarse_shape, bool)
+    _grow(labeller, start, done)
+    found = set(np.unique(Region.from_mask(grid, start.block, done).take(labeller.canvas)).tolist()) - {0}
+    if found and found >= set(expected):
+        return labeller, False
+    suspect = _suspect_blocks(Region.from_mask(grid, start.block, ~done), search)
+    if suspect.mean() >= PAYING_SHARE:
+        del labeller  # its maps would be held beside the whole scan's
+        return _label_whole(grid, new_labeller), True
+    _grow(labeller, Region.from_mask(grid, start.block, suspect), done)
+    return labeller, True
+
+
+def _label_whole(grid: Grid, new_labeller: Callable[[Region], L]) -> L:
     whole = Region.whole(grid)
     labeller = new_labeller(whole)
     labeller.label(whole)
-    return labeller, searched
+    return labeller
 
 
 def _suspect_blocks(region: Region, search: Search) -> np.ndarray:

@@ -35,12 +35,13 @@ class Validated(NamedTuple):
 def validate(data: TrainingData, predictor: Predictor, checkpointer: Checkpointer) -> Validated:
     checkpoint, settings = checkpointer.checkpoint, data.settings
     state = checkpoint.state
+    expected = fingerprint_of(data.training + data.validation, list(settings.data.classes)).expected_indices
     with progress("Validating") as update:
         for done in range(len(checkpoint.samples), len(data.validation)):
             if done and state.validation_seconds * (done + 1) / done > validation_seconds(state):
                 break
             began, case = time.monotonic(), data.validation[done]
-            collector = _predicted(data, case, predictor, state.margins)
+            collector = _predicted(data, case, predictor, state.margins, expected)
             checkpoint.samples.append(collector.samples())
             if state.postprocessing:
                 gains = dice_gains(state.postprocessing, collector.prediction(), data.reference(case), case.grid)
@@ -61,12 +62,11 @@ def validate(data: TrainingData, predictor: Predictor, checkpointer: Checkpointe
 
 
 def _predicted(
-    data: TrainingData, case: CaseProperties, predictor: Predictor, margins: Margins | None
+    data: TrainingData, case: CaseProperties, predictor: Predictor, margins: Margins | None, expected: list[int]
 ) -> SampleCollector:
     image, priors = data.cache.scan(case).image, data.priors_of(case)
     view_probabilities = partial(predictor.view_probabilities, image, priors)
     most_bytes = SAMPLES_BYTES // len(data.validation)
     new = partial(SampleCollector, predictor, view_probabilities, data.reference(case), most_bytes)
-    expected = fingerprint_of(data.training + data.validation, list(data.settings.data.classes)).expected_indices
     start = start_region(image.grid, data.settings, margins, priors)
     return label_scan(image.grid, start, expected, new, partial(predictor.search, image, priors))[0]

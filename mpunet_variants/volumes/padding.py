@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from mpunet_variants.volumes.borders import Box, inner_box, with_own_borders
-from mpunet_variants.volumes.volume import Image, robust_scaling
+from mpunet_variants.volumes.volume import Image, scaling_of
 
 FILLED_CORNERS = 4  # of the eight
 LEAST_FILL = 0.01  # of the voxels
@@ -33,7 +33,7 @@ def without_borders(image: Image, *, keep_own: bool, dark_planes: bool = True) -
     if image.voxels[box].shape == image.voxels.shape:
         return image
     voxels = np.ascontiguousarray(image.voxels[box])
-    return Image(voxels, image.grid.cropped(box), _scaling(voxels), image.non_finite)
+    return Image(voxels, image.grid.cropped(box), scaling_of(voxels), image.non_finite)
 
 
 def without_fill(image: Image, *, keep_own: bool) -> Image:
@@ -44,15 +44,11 @@ def without_fill(image: Image, *, keep_own: bool) -> Image:
     if max(fill.all(axis).mean() for axis in range(3)) > COLUMN_SHARE * fill.mean():
         # A circle hides part of the field that other scans are scaled by. Its rim is the best guess at that part.
         voxels[fill] = np.resize(voxels[_rim(fill)], (np.count_nonzero(fill), image.channels))
-        scaling = _scaling(voxels)
+        scaling = scaling_of(voxels)
     else:
-        scaling = _scaling(voxels[~fill])
+        scaling = scaling_of(voxels[~fill])
     voxels[fill] = scaling[:, 0]
     return replace(image, voxels=voxels, scaling=scaling, fill=fill)
-
-
-def _scaling(voxels: np.ndarray) -> np.ndarray:
-    return np.array([robust_scaling(channel) for channel in voxels.reshape(-1, voxels.shape[-1]).T], np.float32)
 
 
 def _fill(voxels: np.ndarray, *, keep_own: bool) -> np.ndarray | None:
@@ -64,7 +60,7 @@ def _fill(voxels: np.ndarray, *, keep_own: bool) -> np.ndarray | None:
     rest = sample[(sample != value).any(axis=-1)]
     if not 0 < len(rest) < (1 - LEAST_FILL) * len(sample):
         return None
-    darkest, _, spread = _scaling(rest).T
+    darkest, _, spread = scaling_of(rest).T
     if np.mean((rest == darkest).all(axis=-1)) > 0.25:  # a drawing, whose darkest part would merge with the fill
         return None
     is_floor = np.all((value <= darkest) & ((value == 0) | (darkest - value < FLOOR_GAP * spread)))

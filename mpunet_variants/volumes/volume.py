@@ -59,8 +59,7 @@ class Image:
         # A glance settles it for nearly every scan.
         if not np.any(channels[:, ::1009] != channels[:, :1]) and np.all(channels == channels[:, :1]):
             raise ScanError(f"is constant (every voxel is {voxels.flat[0]:g}), but an image was expected. Replace it.")
-        scaling = np.array([robust_scaling(channel) for channel in channels], np.float32)
-        return cls(voxels, grid.canonical, scaling, non_finite, grid)
+        return cls(voxels, grid.canonical, scaling_of(voxels), non_finite, grid)
 
     @property
     def channels(self) -> int:
@@ -225,6 +224,11 @@ def c_ordered(array: np.ndarray, dtype: type | np.dtype) -> np.ndarray:
     for index in range(array.shape[1]):
         result[:, index] = array[:, index].copy(order="K")
     return result
+
+
+def scaling_of(voxels: np.ndarray) -> np.ndarray:
+    """The (channels, 3) `Image.scaling` of voxels whose last axis is their channels."""
+    return np.array([robust_scaling(channel) for channel in voxels.reshape(-1, voxels.shape[-1]).T], np.float32)
 
 
 def robust_scaling(channel: np.ndarray) -> tuple[float, float, float]:
