@@ -49,7 +49,9 @@ def unseen(tmp_path_factory):
 def trained(tmp_path_factory):
     """A project that has learnt the blobs. With fewer scans, or a shallower U, it misses a bar near the scan's edge."""
     project, scans = tmp_path_factory.mktemp("trained"), write_blobs(tmp_path_factory.mktemp("many"), range(16))
-    mpv.init_project(project, scans, views=4, settings=TINY | {"classes.5": "ball", "levels": 3, "foreground": 0.5})
+    gentle = {"batch_size": 16, "scanner": 0, "posed": 0.5, "elastic_probability": 1 / 3}  # for so few steps
+    settings = TINY | gentle | {"classes.5": "ball", "levels": 3, "foreground": 0.5}
+    mpv.init_project(project, scans, views=4, settings=settings)
     mpv.train(project, steps=300)
     return project
 

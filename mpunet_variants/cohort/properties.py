@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
 import numpy as np
@@ -18,7 +19,7 @@ APART_VOXELS = 4
 class CaseProperties(BaseModel):
     """What planning and checking need of a case. Lists follow `values`, without the background."""
 
-    version: Literal[5] = 5  # raise it when an entry's meaning changes, and old ones are made again
+    version: Literal[6] = 6  # raise it when an entry's meaning changes, and old ones are made again
     key: str
     digest: str  # of the image's voxels, whatever their format and axis order
     shape: tuple[int, ...]
@@ -29,11 +30,17 @@ class CaseProperties(BaseModel):
     values: list[int]
     counts: list[int]
     outline: int  # in a picture, the pixel edges between different labels
+    widths_mm: list[float]  # in a volume's finest planes; a band's own, and half a disc's
     fingerprint: list[float]
     intensities: list[tuple[float, float, float]]  # the first channel's percentiles 0.5, 50 and 99.5
     lateral_mm: list[tuple[float, float]]  # mean and standard deviation of the offset to the right of the centre
     in_padding: dict[int, int] = {}  # voxels of each label that were cropped with the image's padding
     names: dict[int, str] = {}  # of the labels, where the files give them
+
+    @property
+    def source_key(self) -> str:
+        """The key of the entry that this one was derived from, or its own."""
+        return self.key.partition("-")[0]
 
     @property
     def grid(self) -> Grid:
@@ -73,6 +80,7 @@ def describe_case(key: str, image: Image, labels: LabelMap, *, oriented: bool) -
         values=labels.values[1:].tolist(),
         counts=counts.tolist(),
         outline=_outline(labels) if image.grid.is_picture else 0,
+        widths_mm=_widths_mm(image.grid, labels, points),
         fingerprint=image.fingerprint(),
         intensities=[np.percentile(image.voxels[*row.T, 0], [0.5, 50, 99.5]).tolist() for row in points],
         lateral_mm=[(float(row.mean()), float(row.std())) for row in lateral],
@@ -83,6 +91,20 @@ def describe_case(key: str, image: Image, labels: LabelMap, *, oriented: bool) -
 def _outline(labels: LabelMap) -> int:
     indices = np.where(labels.indices == IGNORED, 0, labels.indices)
     return sum(int(np.count_nonzero(np.diff(indices, axis=axis))) for axis in range(3))
+
+
+def _widths_mm(grid: Grid, labels: LabelMap, points: np.ndarray) -> list[float]:
+    """Twice the area over the outline, from how many of a class's points have a neighbour of another."""
+    in_plane, own = (
+        np.argsort(grid.spacing * np.where(np.array(grid.shape) > 1, 1, np.inf))[:2],
+        labels.indices[*points.T],
+    )
+    outline = np.zeros(len(points))  # for each mm² of area
+    for axis, step in product(in_plane, (-1, 1)):
+        beside = (points + step * np.eye(3, dtype=int)[axis]).clip(0, np.array(grid.shape) - 1)
+        outline += np.mean(labels.indices[*beside.T] != own, axis=0) / grid.spacing[axis]
+    # Pixel edges overstate a length by 4 / pi.
+    return list((8 / np.pi / np.maximum(outline, 1e-3)).round(2).tolist())
 
 
 def _sampling_points(voxels: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -86,4 +86,4 @@ def say_validation(manifest: Manifest) -> None:
     if not manifest.fusions[-1].fitted and not (
         manifest.settings.planes.pictures or manifest.settings.planes.views_by_scan
     ):
-        say("The fitted fusion was not clearly better, so the model keeps averaging's weights.")
+        say("No fitted fusion was clearly better on three scans or more, so the model keeps averaging's weights.")

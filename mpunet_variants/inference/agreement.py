@@ -14,7 +14,7 @@ class ViewAgreement:
         self.count = 0
         self._total = np.zeros((rows, classes), np.float32)
         self._row_squares = np.zeros(rows, np.float32)
-        self._sums = np.zeros((2, classes))
+        self._sums = np.zeros((3, classes))
 
     def add(self, probabilities: np.ndarray) -> np.ndarray:
         self.count += 1
@@ -22,8 +22,11 @@ class ViewAgreement:
         return probabilities
 
     def dice_terms(self) -> np.ndarray:
-        """For each class, the numerator and denominator of soft Dice, pooled over all pairs of views."""
-        return self._sums * [[2], [self.count - 1]]
+        """For each class, the numerator and denominator of soft Dice, pooled over all pairs of views.
+
+        A single view is compared with itself: this is then the Dice between two draws from its probabilities.
+        """
+        return self._sums[1:].copy() if self.count == 1 else self._sums[:2] * [[2], [self.count - 1]]
 
     def entropy(self) -> np.ndarray:
         """Of the views' mean in each row, from 0 to 1."""
@@ -35,6 +38,13 @@ class ViewAgreement:
         return np.asarray((self._row_squares - means) / np.float32(self.count - 1))
 
 
+def mean_agreement(dice_terms: np.ndarray, found: np.ndarray, expected: np.ndarray) -> float:
+    """Over the foreground classes that were found. An expected one that is missing counts as 0."""
+    overlap, size = dice_terms[:, 1:]
+    dice = np.where(found, overlap / np.maximum(size, 1e-9), 0)
+    return float(dice[found | expected].mean()) if (found | expected).any() else 1.0
+
+
 @kernel
 def _add(view: np.ndarray, total: np.ndarray, row_squares: np.ndarray, sums: np.ndarray) -> None:
     for row in range(len(view)):
@@ -42,6 +52,7 @@ def _add(view: np.ndarray, total: np.ndarray, row_squares: np.ndarray, sums: np.
             p = view[row, c]
             sums[0, c] += p * total[row, c]
             sums[1, c] += p * p
+            sums[2, c] += p
             row_squares[row] += p * p
             total[row, c] += p
 

@@ -21,6 +21,7 @@ class FusedViews:
         self.canvas = layout.canvas(np.uint8)
         self.entropy = 0.0  # summed over the voxels
         self.dice_terms = np.zeros((2, classes))  # between the views
+        self.views = 1
         self._fuse, self._classes, self._most_rows = fuse, classes, most_rows
         self._pieces: list[tuple[Region, int]] = []  # with the place of their maps in the file
         self._maps = SpooledTemporaryFile(HELD_BYTES)  # noqa: SIM115
@@ -36,6 +37,7 @@ class FusedViews:
             entropy = agreement.entropy()
             self.entropy += float(entropy.sum())
             self.dice_terms += agreement.dice_terms()
+            self.views = agreement.count
             if self.has_maps:
                 self._pieces.append((piece, self._maps.tell()))
                 for values in (*probabilities.T, agreement.variance() if agreement.count > 1 else entropy):

@@ -25,9 +25,17 @@ class Margins(Section):
         return dilated(np.einsum("xyzc->xyz", priors.voxels) > self.threshold * CERTAIN, self.blocks)
 
 
+class Sides(Section):
+    """How well the localiser tells a scan that lies as it learnt from the mirror image of one."""
+
+    usual: float  # by how much it was surer of a validation scan than of its mirror image
+    both: bool  # whether there were training scans of either side
+
+
 class Localiser(Section):
     settings: Settings
     margins: Margins | None  # None where skipping the rest of a scan is unsafe, or does not pay
+    sides: Sides | None = None  # None where every scan is shown as it lies
 
 
 def coarse_image(image: Image, block_mm: float) -> Image:
@@ -36,7 +44,7 @@ def coarse_image(image: Image, block_mm: float) -> Image:
     grid = image.grid.coarsened(block)
     means = np.zeros((*grid.shape, image.channels), np.float32)
     _block_means(image.voxels, np.array(block), means)
-    return Image(means, grid, image.scaling)
+    return Image(means, grid, image.scaling, pose=image.pose)
 
 
 @kernel

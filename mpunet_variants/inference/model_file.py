@@ -30,6 +30,7 @@ QUANTISED = "network_8bit.onnx"
 LOCALISER, LOCALISER_WEIGHTS = "scout.onnx", "scout_weights.npz"
 MAX_MODEL_BYTES = 2 * 2**30  # unpacked; the papers' largest network needs 0.9 GiB
 MAX_MANIFEST_BYTES = 64 * 2**20
+FAR_BELOW = 0.05, 0.25  # an agreement is flagged twice its usual shortfall below the usual, within these bounds
 
 
 class Validation(Section):
@@ -41,6 +42,11 @@ class Validation(Section):
     fusion: list[float | None]
     views_needed: int | None = Field(None, ge=1)  # where further ones added nothing; prediction then uses so many
     masked: bool = False  # whether masks limited the scoring to a part of each scan
+    agreement: tuple[float, ...] = ()  # the scans' median, for the first 1, 2, ... views
+
+    def usual_agreement(self, views: int) -> float:
+        """0 where it is not known."""
+        return self.agreement[min(views, len(self.agreement)) - 1] if self.agreement else 0
 
 
 def mean_dice(per_class: list[float | None]) -> float:
@@ -87,7 +93,7 @@ class Manifest(Section):
     validation: Validation
     run: TrainingRun = Field(validation_alias=AliasChoices("run", "effort"))
     postprocessing: Postprocessing | None = None
-    least_agreement: float = 0  # between the views; a prediction with less is flagged
+    least_agreement: float = 0  # a ready model's own bound, below which a prediction is flagged
     card: Card | None = None
     quantised: bool = False  # whether there is an 8-bit network too
     first_digest: str | None = None  # the file's SHA-256 before its classes were renamed
@@ -102,6 +108,11 @@ class Manifest(Section):
         if self.postprocessing and len(self.postprocessing.rules) != classes - 1:
             raise ValueError("the rules for islands do not match the classes")
         return self
+
+    def flagged_agreement(self, views: int) -> float:
+        """The agreement below which a prediction from so many views is flagged."""
+        usual = self.validation.usual_agreement(views)
+        return self.least_agreement or usual - float(np.clip(2 * (1 - usual), *FAR_BELOW))
 
     def with_classes(self, classes: dict[int, str]) -> "Manifest":
         data = self.settings.data.model_copy(update={"classes": classes})

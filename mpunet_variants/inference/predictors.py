@@ -52,7 +52,7 @@ class Predictor:
     def _mapped(
         self, image: Image, priors: Image | None, region: Region, view: int, run: Network, outputs: int
     ) -> np.ndarray:
-        stack = Stack(region, view_steps(image.grid, self.settings.planes, view))
+        stack = Stack(region, view_steps(image.grid, self.settings.planes, view, image.pose))
         rows = np.zeros((region.rows, outputs), np.float32)
         for box, probabilities in self._answers(image, priors, stack, run):
             map_back(stack, box, probabilities, rows, linear=self.settings.planes.linear)
@@ -113,7 +113,8 @@ class SlicePredictor(Predictor):
         return iter(())
 
     def _slices(self, image: Image, region: Region, view: int) -> Iterator[tuple[Stack, Box, np.ndarray]]:
-        kept, steps = self._kept.setdefault(image, {}), view_steps(image.grid, self.settings.planes, view)
+        kept = self._kept.setdefault(image, {})
+        steps = view_steps(image.grid, self.settings.planes, view, image.pose)
         for mirrored in self._mirrorings:
             stack = Stack(region, steps, mirrored=mirrored)
             if (view, mirrored) not in kept:

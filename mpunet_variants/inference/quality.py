@@ -3,16 +3,17 @@
 import numpy as np
 from pydantic import BaseModel
 
+from mpunet_variants.inference.agreement import mean_agreement
 from mpunet_variants.inference.fused import FusedViews
 from mpunet_variants.inference.model_file import Manifest
 from mpunet_variants.volumes.volume import Image
 
 EMPTY, UNLIKE, UNLIKE_VOLUME = "empty: {}", "unlike training: {}", "unlike training: {} volume"
-DISAGREEMENT = "the views disagree"
+DISAGREEMENT, UNSURE, UNSURE_OF_SIDE = "the views disagree", "the network is unsure", "the side is unsure"
 
 
 class Quality(BaseModel):
-    agreement: float | None  # the mean soft Dice between the views; None with one view
+    agreement: float | None  # the mean soft Dice between the views, or a single view's with itself; None once corrected
     entropy: float  # of all voxels, for each voxel of foreground
     flags: list[str]  # reasons to look at the prediction
     unit: str  # of `volumes`
@@ -32,7 +33,8 @@ class Quality(BaseModel):
 
     def of_correction(self, volumes: dict[str, float], *further_flags: str) -> "Quality":
         """What was said of the scan still holds; what was said of the prediction does not."""
-        of_labels = {flag.format(name) for name in self.volumes for flag in (EMPTY, UNLIKE_VOLUME, DISAGREEMENT)}
+        of_labels = {flag.format(name) for name in self.volumes for flag in (EMPTY, UNLIKE_VOLUME)}
+        of_labels |= {DISAGREEMENT, UNSURE, UNSURE_OF_SIDE}
         flags = [*further_flags, *(flag for flag in self.flags if flag not in of_labels)]
         origin = self.origin and f"corrected, from {self.origin}"
         return Quality(
@@ -50,8 +52,9 @@ def assess(image: Image, fused: FusedViews, counts: np.ndarray, model: Manifest)
     if model.settings.planes.window and image.scaling[0, 0] >= 0:  # neither air nor fat
         flags.append(UNLIKE.format("no Hounsfield units"))
     flags += [UNLIKE_VOLUME.format(classes[value]) for value in training.unlike_volumes(volumes)]
-    agreement = _agreement(fused, counts > 0, np.isin(list(classes), training.always_present))
-    flags += [DISAGREEMENT] if agreement is not None and agreement < model.least_agreement else []
+    agreement = mean_agreement(fused.dice_terms, counts > 0, np.isin(list(classes), training.always_present))
+    if agreement < model.flagged_agreement(fused.views):
+        flags.append(DISAGREEMENT if fused.views > 1 else UNSURE)
     return Quality(
         agreement=agreement,
         entropy=fused.entropy / max(1, int(counts.sum())),
@@ -60,12 +63,3 @@ def assess(image: Image, fused: FusedViews, counts: np.ndarray, model: Manifest)
         volumes={classes[value]: round(volume, 3) for value, volume in volumes.items()},
         origin=model.card.origin if model.card else "",
     )
-
-
-def _agreement(fused: FusedViews, found: np.ndarray, expected: np.ndarray) -> float | None:
-    """Over the classes found. An expected one that is missing counts as 0."""
-    if not fused.dice_terms[1].any():  # there was no pair of views
-        return None
-    overlap, size = fused.dice_terms[:, 1:]
-    dice = np.where(found, overlap / np.maximum(size, 1e-9), 0)
-    return float(dice[found | expected].mean()) if (found | expected).any() else 1.0

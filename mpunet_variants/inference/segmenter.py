@@ -1,6 +1,6 @@
 """Segment one scan."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from operator import iadd
@@ -20,19 +20,23 @@ from mpunet_variants.inference.fused import FusedViews
 from mpunet_variants.inference.fusion import Fusion
 from mpunet_variants.inference.localiser import coarse_image, localiser_priors, start_region
 from mpunet_variants.inference.model_file import LOCALISER, NETWORK, QUANTISED, ModelFile, damage_reported, model_paths
+from mpunet_variants.inference.posing import CLEARLY_SURER, judged_side, side_evidence, surest_turn
 from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.inference.prediction import Prediction
 from mpunet_variants.inference.predictors import Predictor, predictor_for
+from mpunet_variants.inference.quality import UNSURE_OF_SIDE
 from mpunet_variants.planes.region import Region
 from mpunet_variants.planes.views import check_extent, has_thick_slices
 from mpunet_variants.planning.project import present_classes
 from mpunet_variants.settings.config_file import validated
-from mpunet_variants.settings.schema import Reading
+from mpunet_variants.settings.schema import Data, Reading
 from mpunet_variants.support.files import PathLike
+from mpunet_variants.volumes.pose import UPRIGHT, Pose
 from mpunet_variants.volumes.preprocessing import prepared
 from mpunet_variants.volumes.volume import Image, LabelMap
 
 SEARCHED = "lacked a class where the localiser pointed, so all of it was searched, which takes longer."
+MIRRORED = "is of the other side than the training scans, so its classes follow its anatomy, not left and right."
 
 
 class Member:
@@ -43,6 +47,7 @@ class Member:
         self.file.verify()
         self.manifest, localiser = self.file.manifest, self.file.manifest.localiser
         self.settings, self.margins = self.manifest.settings, localiser.margins if localiser else None
+        self._expected = self.manifest.fingerprint.expected_indices
         with damage_reported(self.file.path):
             quantised = self.file.read(QUANTISED) if self.manifest.quantised else None
             self.predictor = predictor_for(self.file.read(NETWORK), self.settings, quantised)
@@ -53,6 +58,26 @@ class Member:
         if views is not None and not 1 <= views <= count:
             raise MpvError(f"{self.file.path} has {count} views, so --views must be from 1 to {count}, not {views}.")
         return self.manifest.fusions[(views or self.manifest.validation.views_needed or count) - 1]
+
+    def side(self, image: Image, data: Data) -> tuple[Pose, bool]:
+        """The pose in which a scan is of the side that the networks learnt, and whether that is sure."""
+        sides = self.manifest.localiser.sides if self.manifest.localiser else None
+        if not sides or (data.names_a_side and not sides.both):  # classes may have been named since the training
+            return UPRIGHT, True
+        mirrored, is_sure = judged_side(side_evidence(*self._first_stage(image), self._expected), sides)
+        return Pose(mirrored), is_sure
+
+    def turned(self, image: Image, pose: Pose) -> Pose:
+        return surest_turn(*self._first_stage(image), pose, self._expected) if self.settings.planes.try_turns else pose
+
+    def _first_stage(self, image: Image) -> tuple[Predictor, Image]:
+        """The network that needs no priors, and what it sees of a scan."""
+        image, block_mm = prepared(image, self.settings.planes), self.settings.search.block_mm
+        return (
+            (self._localiser, coarse_image(image, block_mm))
+            if self._localiser and block_mm
+            else (self.predictor, image)
+        )
 
     def priors(self, image: Image) -> Image | None:
         block_mm = self.settings.search.block_mm
@@ -144,17 +169,37 @@ class Segmenter:
         """Of a scan that `open` has accepted. Ways in which it is unlike the training scans join its notes."""
         image = self.manifest.fingerprint.as_trained(image)
         notes = self.manifest.fingerprint.grid_notes(image.grid)
-        fuse = partial(self._fused_views, image, views, dense=dense)
-        fused, searched = fuse(keep_maps=maps)
-        notes += [SEARCHED] if searched and self.manifest.localiser else []
-        source = replace(source, notes=(*source.notes, *(f"{source.path} {note}" for note in notes)))
-        return Prediction(source, image, fused, self.manifest, self._postprocessing, lambda: fuse(keep_maps=True)[0])
+        poses, sure = zip(*(member.side(image, self.settings.data) for member in self.members), strict=True)
 
-    def _fused_views(self, image: Image, views: int | None, *, dense: bool, keep_maps: bool) -> tuple[FusedViews, bool]:
+        def predicted(poses: Sequence[Pose]) -> tuple[Prediction, int]:
+            fuse = partial(self._fused_views, image, poses, views, dense=dense)
+            fused, searched = fuse(keep_maps=maps)
+            own = notes + [SEARCHED] * bool(searched and self.manifest.localiser) + self._pose_notes(poses)
+            noted = replace(source, notes=(*source.notes, *(f"{source.path} {note}" for note in own)))
+            with_maps = lambda: fuse(keep_maps=True)[0]  # noqa: E731
+            return Prediction(noted, image, fused, self.manifest, self._postprocessing, with_maps), fused.views
+
+        prediction, used = predicted(poses)
+        if (prediction.quality.agreement or 0) < self.manifest.validation.usual_agreement(used) - CLEARLY_SURER:
+            turned = tuple(member.turned(image, pose) for member, pose in zip(self.members, poses, strict=True))
+            prediction = prediction if turned == poses else predicted(turned)[0]
+        if not all(sure):
+            prediction.flags.append(UNSURE_OF_SIDE)
+        return prediction
+
+    def _pose_notes(self, poses: Sequence[Pose]) -> list[str]:
+        sides = self.manifest.localiser.sides if self.manifest.localiser else None
+        return [MIRRORED] if poses[0].mirrored and sides and not sides.both else []
+
+    def _fused_views(
+        self, image: Image, poses: Sequence[Pose], views: int | None, *, dense: bool, keep_maps: bool
+    ) -> tuple[FusedViews, bool]:
         # Each fold has its own plan, but most share their pre-processing.
         recipes = {member.settings.planes.preprocessing: member.settings.planes for member in self.members}
         images = {recipe: prepared(image, planes) for recipe, planes in recipes.items()}
-        seen = [images[member.settings.planes.preprocessing] for member in self.members]
+        seen = [
+            replace(images[m.settings.planes.preprocessing], pose=p) for m, p in zip(self.members, poses, strict=True)
+        ]
         inputs = [(member, own, member.priors(own)) for member, own in zip(self.members, seen, strict=True)]
 
         def fuse(piece: Region, agreement: ViewAgreement) -> np.ndarray:

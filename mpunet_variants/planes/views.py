@@ -8,9 +8,11 @@ import numpy as np
 from mpunet_variants.errors import ScanError
 from mpunet_variants.settings.schema import Planes
 from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.pose import UPRIGHT, Pose
 
 MAX_PIXELS_PER_VIEW = 2**32
 THICK_RATIO = 3  # slices this many pixels apart show little in any other plane
+LEAST_COSINE = 0.35  # between a scan's slices and the planned ones, for those to count as the same plane
 GOLDEN = (1 + 5**0.5) / 2
 ICOSAHEDRON_DIAGONALS = [np.roll([0, 1, sign * GOLDEN], shift) for sign in (1, -1) for shift in range(3)]
 FACE_DIAGONALS = [(1, 1, 0), (0, 1, -1), (1, 0, -1), (1, -1, 0), (0, 1, 1), (1, 0, 1)]
@@ -81,12 +83,26 @@ def has_thick_slices(grid: Grid, planes: Planes) -> bool:
     return bool(grid.spacing.max() >= THICK_RATIO * max(planes.pixel_mm, grid.spacing.min()))
 
 
-def view_steps(grid: Grid, planes: Planes, view: int) -> np.ndarray:
-    """Return the world steps, in mm, to a view's next plane, row and column, as a matrix's columns."""
-    normal = np.array(planes.views[view])
+def _axes(grid: Grid, planes: Planes, view: int) -> np.ndarray:
     if planes.pictures or planes.views_by_scan:
-        normal = np.eye(3)[grid.flat_axis if planes.pictures else coarsest_first(grid)[view]]
-    axes = view_axes(normal)
+        return view_axes(np.eye(3)[grid.flat_axis if planes.pictures else coarsest_first(grid)[view]])
+    planned, own = view_axes(np.array(planes.views[view])), np.eye(3)[grid.spacing.argmax()]
+    if not (planes.stored_slices and view == 0 and has_thick_slices(grid, planes)) or abs(own @ planned[:, 0]) > 0.5:
+        return planned
+    # Slices as oblique as a heart's lie nearest to one anatomical axis in one scan, and to another in the next.
+    cosine = grid.directions @ own @ planned[:, 0]
+    if abs(cosine) < LEAST_COSINE:
+        return planned
+    facing = view_axes(own) * [np.sign(cosine), 1, np.sign(cosine)]
+    turned = [Pose(turns=turns).matrix(own) @ facing for turns in range(4)]
+    return np.asarray(max(turned, key=lambda axes: np.sum(grid.directions @ axes * planned)))
+
+
+def view_steps(grid: Grid, planes: Planes, view: int, pose: Pose = UPRIGHT) -> np.ndarray:
+    """Return the world steps, in mm, to a view's next plane, row and column, as a matrix's columns."""
+    axes = _axes(grid, planes, view)
+    if pose != UPRIGHT:
+        axes = pose.matrix(_axes(grid, planes, 0)[:, 0]) @ axes
     if planes.pictures or planes.views_by_scan or (planes.stored_slices and view == 0):
         slice_mm = float(np.abs(axes[:, 0]) @ grid.spacing)
         step_mm = slice_mm * max(1, round(planes.step_mm / slice_mm))

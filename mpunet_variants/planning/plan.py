@@ -1,7 +1,6 @@
 """Deduce every setting from the training and validation scans."""
 
 from collections.abc import Mapping
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,16 @@ from mpunet_variants.networks.registry import network_settings
 from mpunet_variants.planes.views import THICK_RATIO, fast_views
 from mpunet_variants.planning.ct_window import ct_window
 from mpunet_variants.planning.paper_presets import knee_recipe, retina_recipe
+from mpunet_variants.planning.sides import has_handedness, has_sided_class
+from mpunet_variants.planning.sizes import SMALL_SIDE, size_for
 from mpunet_variants.settings.config_file import overridden
 from mpunet_variants.settings.schema import Data, Network, Settings
 from mpunet_variants.volumes.volume import IGNORED
 
-SMALL_SIDE = 96  # pixels; up to here a crop sees much of the scan, and a view costs next to nothing
 SEARCH_FROM_PIXELS = 2e6  # in one view; below this a dense pass takes under a second
 SEARCH_BELOW_SHARE = 0.15  # of foreground; above this the region is most of the scan
 BLOCK_PIXELS = 4
+AXIAL = 0, 0, 1
 SYNTHESIS_SIDE = 256  # pixels across a scan, at most
 THIN_PIXELS = 4.5  # in a picture, structures narrower than this need the full resolution
 WIDE_PIXELS = 24  # and those wider are organs, which need a wide receptive field and always lie the same way up
@@ -40,6 +41,8 @@ def make_plan(
     """The same scans and arguments give the same plan on every machine."""
     values = _planned_values(scans, data, core, preset, views, seed)
     values["network"] = network_settings(core, preset, values.get("network")).model_dump()
+    if "augmentation.mirror" in overrides:  # whoever sets it has said what the sides mean
+        values.get("search", {}).pop("sides", None)
     values["planes"]["views"] = (values["planes"]["views"].round(6) + 0).tolist()
     values["planes"] |= {name: _tidy(values["planes"][name]) for name in ("pixel_mm", "step_mm")}
     return overridden({"preset": preset, "seed": seed, "data": data.model_dump(), **values}, overrides)
@@ -62,51 +65,63 @@ def _planned_values(
     if preset == "paper":
         return knee_recipe(spacings, extents, views or 6, seed)
     if preset == "synthesis":
-        return _synthesis(scans, np.median(spacings, axis=0), np.median(extents, axis=0), views, data)
-    return _fast(scans, np.median(spacings, axis=0), np.median(extents, axis=0), views, data)
+        return _synthesis(scans, views, data)
+    return _fast(scans, views, data)
 
 
-def _fast(
-    scans: list[CaseProperties], spacing: np.ndarray, extent: np.ndarray, views: int | None, data: Data
-) -> dict[str, Any]:
-    *in_plane, coarsest = np.argsort(spacing)
-    pixel_mm, step_mm = float(np.sqrt(spacing[in_plane].prod())), float(spacing[coarsest])
-    thick = bool(step_mm >= THICK_RATIO * pixel_mm)
+def _typical(scans: list[CaseProperties]) -> tuple[float, float, float]:
+    """The median pixel of the finest planes, distance between those planes, and side of a scan, in mm."""
+    spacing = np.median([np.sort(scan.grid.spacing) for scan in scans], axis=0)
+    extent = np.median([np.sort(scan.grid.extent_mm) for scan in scans], axis=0)
+    return float(np.sqrt(spacing[:2].prod())), float(spacing[2]), float(np.sqrt(extent[1:].prod()))
+
+
+def _fast(scans: list[CaseProperties], views: int | None, data: Data) -> dict[str, Any]:
+    pixel_mm, step_mm, side_mm = _typical(scans)
+    thick, small = step_mm >= THICK_RATIO * pixel_mm, side_mm / pixel_mm <= SMALL_SIDE
     step_mm = step_mm if thick else min(step_mm, 2 * pixel_mm)
-    side = float(np.sqrt(np.sort(extent)[1:].prod())) / pixel_mm
-    small = side <= SMALL_SIDE
+    pixels = np.median([scan.grid.extent_mm.prod() for scan in scans]) / (pixel_mm**2 * step_mm)
+    foreground = np.median([_foreground_share(scan, data) for scan in scans])
+    sides = has_handedness(scans, data.classes) and not data.names_a_side
+    localised = sides or (pixels > SEARCH_FROM_PIXELS and foreground < SEARCH_BELOW_SHARE)
+    size = size_for(side_mm / pixel_mm, [mm / pixel_mm for mm in _widths_mm(scans, data)], localised=localised)
+    coarsest = int(np.bincount([scan.grid.spacing.argmax() for scan in scans]).argmax())
     planes = {
-        "views": fast_views(views or (1 if thick else 9 if small else 3), int(coarsest) if thick else 0),
+        "views": fast_views(views or (1 if thick else 9 if small else 3), coarsest if thick else 0),
         "pixel_mm": pixel_mm,
         "step_mm": step_mm,
         "context": 1 if thick else 3,
-        "crop": int(np.clip(8 * round(side / 8), 16, 40)) if small else 48,
+        "crop": size.crop,
         "stored_slices": thick,
+        "try_turns": thick,
         "window": ct_window(scans, data),
     }
-    foreground = np.median([_foreground_share(scan, data) for scan in scans])
-    searched = extent.prod() / (pixel_mm**2 * step_mm) > SEARCH_FROM_PIXELS and foreground < SEARCH_BELOW_SHARE
     return {
         "planes": planes,
-        "network": Network(stem=2, width=32, max_width=96, levels=3) if small else Network(stem=2, width=24, levels=3),
-        "augmentation": {"mirror": not has_sided_class(scans, list(data.classes))},
-        "training": {"remove_islands": True, "quantise": True, "drop_views": small and not thick and not views}
-        | ({"batch_size": 16, "learning_rate": 0.007} if small else {"minutes": 30}),
-        "search": {"block_mm": _tidy(BLOCK_PIXELS * pixel_mm) if searched else None},
+        "network": size.network,
+        "augmentation": size.augmentation
+        | {"wrong_priors": 0.4, "mirror": not (sides or has_sided_class(scans, data.classes))},
+        "training": size.training
+        | {"remove_islands": True, "quantise": True, "drop_views": small and not thick and not views},
+        "search": {"block_mm": _tidy(BLOCK_PIXELS * pixel_mm) if localised else None, "sides": sides},
     }
 
 
-def _synthesis(
-    scans: list[CaseProperties], spacing: np.ndarray, extent: np.ndarray, views: int | None, data: Data
-) -> dict[str, Any]:
+def _widths_mm(scans: list[CaseProperties], data: Data) -> list[float]:
+    """The median of each class that occurs."""
+    widths = [dict(zip(scan.values, scan.widths_mm, strict=True)) for scan in scans]
+    return [float(np.median(own)) for value in data.classes if (own := [w[value] for w in widths if value in w])]
+
+
+def _synthesis(scans: list[CaseProperties], views: int | None, data: Data) -> dict[str, Any]:
     """With no contrast to go by, a network must know a structure by its surroundings: it sees most of each slice."""
-    side_mm = float(np.sqrt(np.sort(extent)[1:].prod()))
-    pixel_mm = max(float(np.sqrt(np.sort(spacing)[:2].prod())), side_mm / SYNTHESIS_SIDE)
+    pixel_mm, step_mm, side_mm = _typical(scans)
+    pixel_mm = max(pixel_mm, side_mm / SYNTHESIS_SIDE)
     crop = max(32, 32 * round(0.75 * side_mm / pixel_mm / 32))
     planes = {
         "views": fast_views(views or 3),
         "pixel_mm": pixel_mm,
-        "step_mm": max(pixel_mm, min(float(spacing.max()), 2 * pixel_mm)),
+        "step_mm": max(pixel_mm, min(step_mm, 2 * pixel_mm)),
         "context": 1,
         "crop": crop,
         "views_by_scan": True,
@@ -117,7 +132,7 @@ def _synthesis(
     return {
         "planes": planes,
         "network": Network(stem=2, width=32, max_width=96, levels=levels),
-        "augmentation": {"mirror": not has_sided_class(scans, list(data.classes)), "posed": 1},
+        "augmentation": {"mirror": not has_sided_class(scans, data.classes), "posed": 1},
         "synthesis": {"share": 1, "small_crops": 0.4, "thick_mm": (round(4 * pixel_mm, 2), round(10 * pixel_mm, 2))},
         "training": {"minutes": 60, "batch_size": 6, "last_phase": 0, "remove_islands": True, "quantise": True},
     }
@@ -138,7 +153,7 @@ def _pictures(
     # Of a band with this area and outline, in pixels. Pixel edges overstate a length by 4 / pi.
     width = 8 / np.pi * sum(sum(scan.counts) for scan in scans) / max(1, sum(scan.outline for scan in scans))
     stem = 1 if width < THIN_PIXELS else 2 if width < WIDE_PIXELS else 4
-    sided = has_sided_class(scans, list(data.classes))
+    sided = has_sided_class(scans, data.classes)
     fixed_orientation = width >= WIDE_PIXELS or sided
     pixels = np.median([scan.grid.size for scan in scans])
     planes |= {
@@ -158,24 +173,13 @@ def _foreground_share(scan: CaseProperties, data: Data) -> float:
     return sum(n for value, n in zip(scan.values, scan.counts, strict=True) if value in data.classes) / scan.grid.size
 
 
-def has_sided_class(scans: list[CaseProperties], classes: list[int]) -> bool:
-    """Whether some class keeps to one side of the scan or of another class, as a left kidney does.
-
-    Mirroring would then teach the network to confuse the sides.
-    """
-    places = [dict(zip(scan.values, scan.lateral_mm, strict=True)) | {0: (0.0, 0.0)} for scan in scans]
-    for a, b in combinations([0, *classes], 2):
-        both = np.array([(*place[a], *place[b]) for place in places if a in place and b in place]).reshape(-1, 4)
-        apart, spread = both[:, 0] - both[:, 2], np.maximum(both[:, 1], both[:, 3])
-        if len(both) and max(np.mean(apart > spread), np.mean(-apart > spread)) >= 0.75:
-            return True
-    return False
-
-
 def localiser_settings(settings: Settings) -> Settings:
     """The localiser is trained like the main network, as a small U with one view."""
     block_mm, planes = settings.search.block_mm, settings.planes
     assert block_mm
+    # To tell the side, it must see from left to right, and far.
+    sides = settings.tells_sides
+    views = [AXIAL] if sides and not planes.stored_slices else planes.views[:1]
     return Settings.model_validate(
         {
             "seed": settings.seed,
@@ -186,15 +190,15 @@ def localiser_settings(settings: Settings) -> Settings:
             },
             "network": {"width": 16, "max_width": 48, "levels": 3, "stem": 2},
             "planes": {
-                "views": planes.views[:1],
+                "views": views,
                 "pixel_mm": block_mm,
                 "step_mm": max(block_mm, planes.step_mm),
                 "context": min(2, planes.context),
-                "crop": 40,
+                "crop": 64 if sides else 40,
                 "stored_slices": planes.stored_slices,
             },
-            "augmentation": {"mirror": settings.augmentation.mirror},
-            "training": {"foreground": 0.6, "learning_rate": 0.008},
+            "augmentation": settings.augmentation.model_dump(include={"mirror", "scanner"}),
+            "training": {"foreground": 0.6, "batch_size": 4 if sides else 8, "learning_rate": 0.008},
         }
     )
 

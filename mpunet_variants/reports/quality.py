@@ -88,7 +88,7 @@ def _verdicts(predictions: PredictionFolder) -> dict[str, Any]:
 
 
 def _rank(quality: Quality) -> tuple[bool, float, bool, float]:
-    """Lower is worse. Without agreement, an empty class comes first, however sure the network is of it."""
+    """Lower is worse. Format 1 stored no agreement for one view: an empty class then comes first."""
     agreement = any(quality.volumes.values()) if quality.agreement is None else quality.agreement
     return quality.corrected, agreement, all(quality.volumes.values()), -quality.entropy
 

@@ -23,9 +23,9 @@ def training_paragraph(splits: list[list[Case]], manifests: list[Manifest], plan
     """`planned` counts the trainings, finished or not. `start` is the model that they were fine-tuned from, if any."""
     started = _start(manifests[0], start)  # folds of different starts are refused
     topics: list[Callable[[Manifest], Sentence]] = [
-        *(_intensities, _planes, _context, _localiser, lambda _: started, _synthesis),
+        *(_intensities, _planes, _context, _localiser, _sides, lambda _: started, _synthesis),
         *(_augmentation, _optimisation, _schedule, _first_phase, _last_phase),
-        *(_prediction, _fusion, _islands, _arithmetic),
+        *(_turns, _prediction, _fusion, _islands, _arithmetic),
     ]
     sentences = [_design(splits, manifests, planned), _architectures(manifests)]
     return " ".join(sentences + [sentence for topic in topics for sentence in _of_all(topic, manifests)])
@@ -111,6 +111,8 @@ def _intensities(manifest: Manifest) -> Sentence:
         words = ("each channel was centred on its median and scaled by a robust measure of its spread",)
     if planes.scale_by_signal:
         words = ("each channel was scaled by its level of signal above the background",)
+    if planes.window:
+        words = ("intensities were scaled by a fixed window of ", planes.window[0], " to ", planes.window[1], " HU")
     if planes.compress_above:
         words += (", and scaled values beyond ±", planes.compress_above, " were compressed logarithmically")
     if planes.detail_radius:
@@ -153,6 +155,11 @@ def _localiser(manifest: Manifest) -> Sentence:
     )
 
 
+def _sides(manifest: Manifest) -> Sentence:
+    used = manifest.localiser and manifest.localiser.sides
+    return ("it also told each scan's side, and scans of the other side were mirrored",) if used else ()
+
+
 def _start(manifest: Manifest, start: PathLike) -> Sentence:
     if not (origin := manifest.run.origin):
         return ("training started from random weights",)
@@ -181,6 +188,8 @@ def _augmentation(manifest: Manifest) -> Sentence:
         "mirroring": used.posed and used.mirror,
         "quarter turns and flips": used.quarter_turns,
         "intensity changes": is_real and used.intensity,
+        "blur, low resolution and noise": is_real and used.scanner,
+        "bias fields and gamma": is_real and used.scanner and not settings.planes.window,
         "elastic deformation": is_real and used.elastic_probability and max(used.elastic_alpha),
     }
     if names := [name for name, is_used in kinds.items() if is_used]:
@@ -230,6 +239,11 @@ def _first_phase(manifest: Manifest) -> Sentence:
 def _last_phase(manifest: Manifest) -> Sentence:
     share = manifest.settings.training.last_share
     return ("the last ", 100 * share, "% of the schedule also trained on the validation subjects") if share else ()
+
+
+def _turns(manifest: Manifest) -> Sentence:
+    words = "a scan of which the network was less sure than usual was tried in four quarter turns, and the surest kept"
+    return (words,) if manifest.settings.planes.try_turns else ()
 
 
 def _prediction(manifest: Manifest) -> Sentence:

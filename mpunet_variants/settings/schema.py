@@ -1,5 +1,6 @@
 """The settings. Descriptions become the comments of `config.yaml`; defaults are the `fast` preset's."""
 
+import re
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
@@ -7,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 PROJECT_FORMAT = 2
 MAX_CLASSES = 254  # besides the background: a class index is one byte, and 255 means ignored
 MAX_VIEWS = 100
+SIDE_WORDS = {"left", "right", "l", "r", "lt", "rt"}
 
 
 def _rising(ends: tuple[float, float]) -> tuple[float, float]:
@@ -86,6 +88,15 @@ class Data(Reading):
         return self
 
     @property
+    def names_a_side(self) -> bool:
+        """
+        >>> [Data(classes={1: name}).names_a_side for name in ("Kidney_L", "leftLung", "lateral tibial")]
+        [True, True, False]
+        """
+        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", " ".join(self.classes.values()))
+        return not SIDE_WORDS.isdisjoint(map(str.lower, words))
+
+    @property
     def class_count(self) -> int:
         """Background included."""
         return len(self.classes) + 1
@@ -126,6 +137,9 @@ class Planes(Section):
     context: int = Field(3, ge=0, le=16, description="2.5D input: neighbouring planes on each side of a slice.")
     crop: int = Field(ge=8, le=2048, description="Side of a training slice, in pixels.")
     stored_slices: bool = Field(False, description="The first view is the scan's own slices: for thick slices.")
+    try_turns: bool = Field(
+        False, description="With stored_slices, a doubtful scan is tried in each quarter turn; the surest counts."
+    )
     views_by_scan: bool = Field(
         False, description="Each scan's views are its own axes, the coarsest first: for scans from any plane."
     )
@@ -192,6 +206,10 @@ class Augmentation(Section):
     mirror: bool = Field(False, description="Swap left and right; planned off where a class keeps to one side.")
     quarter_turns: bool = Field(False, description="Turn slices by multiples of 90 degrees, and flip them, at random.")
     intensity: float = Field(0.15, ge=0, le=2, description="Standard deviation of random gain and offset.")
+    scanner: float = Field(0, ge=0, le=1, description="Share of slices given blur, noise, a bias field or a gamma.")
+    wrong_priors: float = Field(
+        0, ge=0, le=1, description="Share of slices in which the localiser's priors are displaced or blank."
+    )
     elastic_probability: float = Field(1 / 3, ge=0, le=1, description="Share of slices that are deformed.")
     elastic_alpha: Range = Field((0, 100), description="Range of the deformation's strength.")
     elastic_sigma: tuple[Annotated[float, Field(ge=1)], Annotated[float, Field(ge=1)]] = Field(
@@ -253,6 +271,9 @@ class Search(Section):
         None, gt=0, description="Voxel size of the localiser, a cascade's low-resolution first stage; null: none."
     )
     budget: float = Field(0.15, gt=0, le=0.5, description="Share of the budget that trains the localiser.")
+    sides: bool = Field(
+        False, description="Without mirror, the localiser tells left from right, and all scans are shown as one side."
+    )
 
 
 class Synthesis(Section):
@@ -289,6 +310,11 @@ class Settings(Section):
         if self.synthesis.share and not self.planes.scale_by_signal:
             raise ValueError("synthesis needs scale_by_signal, and volumes")
         return self
+
+    @property
+    def tells_sides(self) -> bool:
+        is_ruled_out = self.augmentation.mirror or self.data.names_a_side
+        return self.search.sides and bool(self.search.block_mm) and not is_ruled_out
 
     @property
     def plane_channels(self) -> int:

@@ -8,11 +8,16 @@ from mpunet_variants.synthesis.noise import Texture, smooth_noise
 NEGLIGIBLE = 2e-3  # of a filter's weight
 
 
-def blurred(planes: np.ndarray, sigmas: tuple[float, float], sharpening: float = 0) -> np.ndarray:
-    """By Gaussians, in pixels. `sharpening` adds the overshoot at edges that truncation and vendors' filters leave."""
-    for axis, sigma in enumerate(sigmas, 1):
-        narrow, wide = (_gaussian(planes.shape[axis], width) for width in (sigma, 1.5 * sigma + 0.6))
-        planes = _filtered(planes, narrow + np.float32(sharpening) * (narrow - wide), axis)
+def blurred(planes: np.ndarray, sigmas: tuple[float, ...], sharpening: float = 0) -> np.ndarray:
+    """By Gaussians along the last axes, in their samples.
+
+    `sharpening` adds the overshoot at edges that truncation and vendors' filters leave.
+    """
+    for axis, sigma in enumerate(sigmas, 3 - len(sigmas)):
+        matrix = _gaussian(planes.shape[axis], sigma)
+        if sharpening:
+            matrix = matrix + np.float32(sharpening) * (matrix - _gaussian(len(matrix), 1.5 * sigma + 0.6))
+        planes = _filtered(planes, matrix, axis)
     return planes
 
 
@@ -48,7 +53,7 @@ def _gaussian(length: int, sigma: float) -> np.ndarray:
 
 
 def _filtered(planes: np.ndarray, matrix: np.ndarray, axis: int) -> np.ndarray:
-    """Multiply each line along the rows (1) or columns (2) by a banded matrix."""
+    """Multiply each line along an axis by a banded matrix."""
     rows = np.ascontiguousarray(planes.swapaxes(1, axis), np.float32)
     return np.asarray(_mixed_rows(rows, np.ascontiguousarray(matrix, np.float32))).swapaxes(1, axis)
 

@@ -1,10 +1,11 @@
 """Draw batches of augmented slices. A batch depends only on its seed, so a run can resume exactly."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+from nibabel.affines import from_matvec
 from scipy.linalg import block_diag
 from scipy.spatial.transform import Rotation
 
@@ -16,10 +17,16 @@ from mpunet_variants.planes.views import SYMMETRIES, plane_to_voxel, view_steps
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.kernels import exact_kernel
 from mpunet_variants.synthesis.synthesiser import Synthesiser
+from mpunet_variants.training.scanner_faults import degraded
+from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.pose import Pose
+from mpunet_variants.volumes.volume import Image
 
 SCALED_BY_STRENGTH = ("posed", "tilt_degrees", "spin_degrees", "zoom", "intensity", "elastic_probability")
+KEPT_TO_THE_END = ("scanner", "wrong_priors")  # what they teach is soon forgotten
 TRAINING_STREAM, VALIDATION_STREAM = 0, 1
 LEADING_VIEW = 0.35  # of the crops; the rest are shared by all views
+PRIORS_OFF_BY = 1.5  # blocks, as a standard deviation
 REDRAWS_PER_SLOT = 10  # times the batch size; then any slice is accepted
 _SQUARE = np.array(
     [block_diag(1, np.linalg.matrix_power([[0, -1], [1, 0]], turns) * [1, flip]) for turns, flip in SYMMETRIES]
@@ -41,6 +48,7 @@ class _Affine:
     turn_and_zoom: np.ndarray  # (3, 3), on (plane, row, column)
     mirrored: bool
     plain: bool  # on the lattice that prediction uses, where an aligned view blends no voxels
+    decoy: bool  # mirrored, and labelled so that the network learns to be unsure of that side
 
 
 class Batches:
@@ -52,12 +60,16 @@ class Batches:
         settings: Settings,
         strength: float = 1,
         synthesiser: Synthesiser | None = None,
+        mirrored: Collection[str] = (),
+        decoys: float = 0,
     ) -> None:
-        """`priors` has any localiser's prior probabilities, by each scan's key. `strength` scales the augmentation."""
+        """`strength` scales the augmentation. `TrainingData` explains the other arguments."""
         self._cache, self._scans, self._priors, self._settings = cache, scans, priors, settings
         self._synthesiser = synthesiser or Synthesiser()
+        self._poses, self._decoys = [Pose(scan.source_key in mirrored) for scan in scans], decoys
         full = settings.augmentation
         weakened = {name: strength * getattr(full, name) for name in SCALED_BY_STRENGTH}
+        weakened |= {} if strength else dict.fromkeys(KEPT_TO_THE_END, 0)
         self._augmentation = full.model_copy(update=weakened)
         self._steps: dict[tuple[int, int], np.ndarray] = {}
         # For each class that occurs, its scans and its place among their values: rare classes get an equal turn.
@@ -156,17 +168,19 @@ class Batches:
         if augmentation.quarter_turns:
             matrices = matrices @ _SQUARE[rng.integers(len(_SQUARE), size=count)]
         mirrored: np.ndarray = (rng.random(count) < 0.5 * augmentation.mirror) & ~plain
-        return [
-            _Affine(*affine) for affine in zip(views.tolist(), matrices, mirrored.tolist(), plain.tolist(), strict=True)
-        ]
+        decoy = rng.random(count) < self._decoys if self._decoys else np.zeros(count, bool)
+        flags = zip(mirrored.tolist(), plain.tolist(), decoy.tolist(), strict=True)
+        return [_Affine(view, matrix, *own) for view, matrix, own in zip(views.tolist(), matrices, flags, strict=True)]
 
     def _augmented_steps(self, number: int, scan: CachedCase, affine: _Affine) -> np.ndarray:
         if (number, affine.view) not in self._steps:
-            self._steps[number, affine.view] = view_steps(scan.image.grid, self._settings.planes, affine.view)
+            self._steps[number, affine.view] = view_steps(
+                scan.image.grid, self._settings.planes, affine.view, self._poses[number]
+            )
         steps = self._steps[number, affine.view]
         lengths = np.sqrt((steps * steps).sum(axis=0))
         steps = steps / lengths @ affine.turn_and_zoom * lengths
-        if affine.mirrored:
+        if affine.mirrored or affine.decoy:
             across = scan.image.grid.directions[:, [scan.image.grid.across]]
             steps = steps - 2 * across @ (across.T @ steps)
         return np.asarray(steps)
@@ -194,11 +208,32 @@ class Batches:
             displacement, weight = draw_displacement((crop, crop), alpha, sigma, rng), augmentation.elastic_weight
         lookup, shape = scan.labels.lookup(data.classes, data.ignore_label), (crop, crop, data.class_count)
         soft_labels = sample_classes(scan.labels.indices, lookup, matrix, shape, displacement, linear=planes.linear)
-        priors = self._cache.scan(self._priors[self._scans[number].key]).image if self._priors else None
+        priors = self._priors_of(rng, number) if self._priors else None
         pixels = sample_input(scan.image, priors, planes, matrix, (1, crop, crop), displacement)[0]
+        if augmentation.scanner and rng.random() < augmentation.scanner:
+            self._degrade(rng, pixels[: settings.image_channels], scan.image, self._steps[number, affine.view])
         gain, offset = rng.standard_normal((2, settings.plane_channels), np.float32) * augmentation.intensity
+        if affine.decoy:
+            soft_labels = _unsure(soft_labels)
         soft_labels *= np.float32(weight)
         return _channels_last(pixels, settings.image_channels, np.exp(gain), offset), soft_labels
+
+    def _priors_of(self, rng: np.random.Generator, number: int) -> Image:
+        """The localiser knows its training scans by heart. A network that is never misled would trust it blindly."""
+        priors, share = self._cache.scan(self._priors[self._scans[number].key]).image, self._augmentation.wrong_priors
+        if not share or rng.random() >= share:
+            return priors
+        blocks = priors.grid.shape if rng.random() < 0.5 else rng.normal(0, PRIORS_OFF_BY, 3)  # out of sight, or nearby
+        return replace(
+            priors, grid=Grid(priors.grid.shape, priors.grid.voxel_to_world @ from_matvec(np.eye(3), blocks))
+        )
+
+    def _degrade(self, rng: np.random.Generator, pixels: np.ndarray, image: Image, steps: np.ndarray) -> None:
+        planes = self._settings.planes
+        step_pixels = float(np.linalg.norm(steps[:, 0])) / planes.pixel_mm
+        for channel, scaling in enumerate(image.scaling):
+            own = pixels[channel :: image.channels]
+            own[:] = degraded(own, scaling, step_pixels, rng, is_ct=bool(planes.window))
 
     def _synthesised(
         self, rng: np.random.Generator, number: int, affine: _Affine, voxel: np.ndarray, jitter: np.ndarray
@@ -212,9 +247,15 @@ class Batches:
                 axes, scan.labels.grid.to_world(scan.points[:, :64].mean(axis=(0, 1))) - centre_mm
             )
             centre_mm += rng.uniform(0.1, 0.8) * axes[:, 1:] @ inwards[1:]
-        labels = self._synthesiser.tissues.get(self._scans[number].key.partition("-")[0], scan.labels)
+        labels = self._synthesiser.tissues.get(self._scans[number].source_key, scan.labels)
         pixels, soft_labels = self._synthesiser.crop(labels, centre_mm, axes, self._settings, rng)
         return np.moveaxis(pixels, 0, -1), soft_labels
+
+
+def _unsure(soft_labels: np.ndarray) -> np.ndarray:
+    """Spread the foreground evenly over all classes, the background among them."""
+    share = soft_labels[..., 1:].sum(axis=-1, keepdims=True) / np.float32(soft_labels.shape[-1])
+    return np.asarray(share + soft_labels * np.eye(soft_labels.shape[-1], dtype=np.float32)[0])
 
 
 @exact_kernel

@@ -12,7 +12,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
 
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
-from mpunet_variants.inference.localiser import Margins
+from mpunet_variants.inference.localiser import Margins, Sides
 from mpunet_variants.inference.model_file import Origin, Validation
 from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.settings.schema import Settings
@@ -59,8 +59,10 @@ class State(BaseModel):
     stage: Stage = "localiser"
     localiser: Progress | None = Field(None, validation_alias=AliasChoices("localiser", "scout"))
     margins: Margins | None = None
+    sides: Sides | None = None
     main: Progress | None = None
     validation_seconds: float = 0
+    agreements: list[list[float]] = []  # of each validation scan so far
     validation: Validation | None = None
     fusions: list[Fusion] = []
     postprocessing: Postprocessing | None = None  # as learnt; after validation, the rules that lost nothing

@@ -15,7 +15,7 @@ PULL = 1e-4  # towards the start, which holds classes that validation hardly sho
 # Towards equal weights for a class's views. They are so alike that a free fit cancels one against another.
 EVEN_PULL = 1e-2
 LEAST_VIEWS = 3  # fewer say too little of a prediction's quality
-LEAST_SCANS = 3  # to drop views on
+LEAST_SCANS = 3  # to drop views on, or to fit a fusion that must outlast a last phase
 MOST_MEAN_LOSS, MOST_CLASS_LOSS = 0.001, 0.003  # of Dice, for a quicker prediction
 
 
@@ -49,7 +49,7 @@ def fit_fusion(samples: FusionSamples, views: int) -> Fusion:
 
 
 def choose_fusions(
-    scans: list[FusionSamples], *, least_gain: float = 0, thick_slices: bool = False
+    scans: list[FusionSamples], *, least_gain: float = 0, thick_slices: bool = False, may_fit: bool = True
 ) -> tuple[list[Fusion], Validation]:
     """Return a fusion for each number of views, and the scores of the full one beside its rivals.
 
@@ -71,7 +71,7 @@ def choose_fusions(
     fusions: list[Fusion] = []
     for count in range(1, views + 1):
         average = Fusion.average(count, classes)
-        fitted = fit_fusion(sample, count) if shows_every_class else average
+        fitted = fit_fusion(sample, count) if may_fit and shows_every_class else average
         best = fitted if fitted.used_views and score(fitted) > score(average) + least_gain else average
         if thick_slices and fusions and score(best) <= score(fusions[-1]) + least_gain:
             best = fusions[-1].with_unused_view()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mpunet_variants.inference.agreement import ViewAgreement, mean_agreement
 from mpunet_variants.inference.fusion import Fusion
 from mpunet_variants.inference.predictors import Predictor
 from mpunet_variants.planes.region import Region
@@ -67,6 +68,7 @@ class SampleCollector:
         self._unseen = layout.canvas(np.uint8) + np.uint8(IGNORED)  # the reference, where no view has looked yet
         layout.cropped(self._unseen)[:] = reference
         self._parts: list[FusionSamples] = []
+        self._dice_terms = np.zeros((self._views, 2, self._classes))  # of the first 1, 2, ... views
         self.canvas = layout.canvas(np.uint8)
 
     def label(self, region: Region) -> None:
@@ -76,8 +78,10 @@ class SampleCollector:
             piece.put(self._unseen, np.full_like(reference, IGNORED))
             seen = np.empty((views, piece.rows, classes), np.float16)
             said, settled = np.zeros(piece.rows, int), reference != IGNORED
+            agreement = ViewAgreement(piece.rows, classes)
             for view in range(views):
-                seen[view] = probabilities = self._view_probabilities(piece, view)
+                seen[view] = probabilities = agreement.add(self._view_probabilities(piece, view))
+                self._dice_terms[view] += agreement.dice_terms()
                 said = said if view else probabilities.argmax(axis=1)
                 settled &= np.take_along_axis(probabilities, said[:, None], axis=1)[:, 0] > SETTLED
             said[~settled] = seen[:, ~settled].sum(axis=0, dtype=np.float32).argmax(axis=1)
@@ -89,6 +93,12 @@ class SampleCollector:
 
     def prediction(self) -> np.ndarray:
         return np.ascontiguousarray(self._layout.cropped(self.canvas))
+
+    def agreements(self, expected: list[int]) -> list[float]:
+        """Of the first 1, 2, ... views. `expected` has the indices of the classes that every scan has."""
+        indices = np.arange(1, self._classes)
+        found = np.isin(indices, self.canvas[self.canvas > 0])
+        return [mean_agreement(terms, found, np.isin(indices, expected)) for terms in self._dice_terms]
 
     def samples(self) -> FusionSamples:
         missed = self._unseen[(self._unseen != IGNORED) & (self._unseen != 0)]

@@ -29,6 +29,7 @@ def in_effect(settings: Settings, scale: int, origin: Origin | None) -> Settings
             ),
             crop=round(FINE_TUNING_CROP * origin.settings.crop),
             block_mm=None,
+            mirror=settings.augmentation.mirror or settings.tells_sides,  # whole slices show their side
             batch_size=min(batch, FINE_TUNING_BATCH) * scale,
         )
     elif settings.planes.window:  # its weights suit its own scaling

@@ -203,7 +203,7 @@ class Job:
         return Manifest(
             settings=settings,
             fusions=state.fusions,
-            localiser=Localiser(settings=localiser_settings(settings), margins=state.margins)
+            localiser=Localiser(settings=localiser_settings(settings), margins=state.margins, sides=state.sides)
             if state.localiser
             else None,
             fingerprint=fingerprint,

@@ -7,12 +7,13 @@ import numpy as np
 
 from mpunet_variants.cohort.cache import Cache
 from mpunet_variants.cohort.properties import CaseProperties, describe_case
-from mpunet_variants.inference.localiser import coarse_image, localiser_priors
+from mpunet_variants.inference.localiser import Sides, coarse_image, localiser_priors
+from mpunet_variants.inference.posing import LEAST_SIDE_EVIDENCE, side_evidence
 from mpunet_variants.inference.predictors import Predictor
 from mpunet_variants.planes.region import block_shape
 from mpunet_variants.planning.plan import localiser_settings
 from mpunet_variants.settings.schema import Settings
-from mpunet_variants.support.console import progress
+from mpunet_variants.support.console import progress, say, warn
 from mpunet_variants.support.files import digest_text
 from mpunet_variants.support.machine import cores, threaded
 from mpunet_variants.training.budget import localiser_budget
@@ -21,12 +22,19 @@ from mpunet_variants.training.checkpointer import Checkpointer
 from mpunet_variants.training.data import TrainingData
 from mpunet_variants.training.loop import Loop
 from mpunet_variants.training.starting import start_trainer
-from mpunet_variants.volumes.volume import IGNORED, LabelMap
+from mpunet_variants.volumes.pose import Pose
+from mpunet_variants.volumes.volume import IGNORED, Image, LabelMap
+
+DECOYS = 0.25  # of the crops
+SIDE_SCANS = 8
 
 
 def train_localiser(data: TrainingData, checkpointer: Checkpointer) -> Exported:
     coarse = list(threaded(lambda case: coarse_case(data.cache, case, data.settings), data.training, cores()))
-    data = TrainingData(localiser_settings(data.settings), data.cache, coarse, [])
+    decoys = DECOYS if data.settings.tells_sides else 0
+    data = TrainingData(
+        localiser_settings(data.settings), data.cache, coarse, [], mirrored=data.mirrored, decoys=decoys
+    )
     trainer, done = start_trainer(data, checkpointer.checkpoint, localiser=True)
     budget = localiser_budget(checkpointer.checkpoint.state, done)
     Loop(trainer, done, checkpointer, budget).run("Localiser", data.batches(coarse))
@@ -39,10 +47,36 @@ def with_priors(data: TrainingData, graph: bytes, checkpointer: Checkpointer) ->
     with progress("Applying the localiser") as update:
         for done, case in enumerate(cases, 1):
             coarse = coarse_case(data.cache, case, data.settings)
-            priors[case.key] = data.cache.derived(coarse, name, partial(localiser_priors, localiser))
+            priors[case.key] = data.cache.derived(coarse, name, partial(_priors, localiser, data.pose(case)))
             update(done / len(cases), "")
             checkpointer.tick()
     return replace(data, priors=priors)
+
+
+def _priors(localiser: Predictor, pose: Pose, coarse: Image) -> Image:
+    return localiser_priors(localiser, replace(coarse, pose=pose))
+
+
+def learn_sides(data: TrainingData, graph: bytes) -> Sides | None:
+    """Try the localiser on validation scans and their mirror images."""
+    localiser, evidence = Predictor(graph, localiser_settings(data.settings)), []
+    for case in data.validation[:SIDE_SCANS]:
+        coarse = data.cache.scan(coarse_case(data.cache, case, data.settings)).image
+        evidence.append(
+            side_evidence(localiser, coarse, data.expected_indices()) * (-1 if data.pose(case).mirrored else 1)
+        )
+    sides = Sides(usual=round(float(np.median(evidence)), 4), both=bool(data.mirrored))
+    if min(evidence) > LEAST_SIDE_EVIDENCE:
+        say("The anatomy shows each scan's side, so classes will follow it in a scan of either side.")
+        return sides
+    if sides.both:
+        warn(
+            "Classes lie on the left in some scans and on the right in others, and the localiser could not always tell "
+            "which from the image. Train for longer, and look at predictions flagged as unsure of their side."
+        )
+        return sides
+    say("The images do not show their side, so classes will keep to their side of the header's left and right.")
+    return None
 
 
 def coarse_case(cache: Cache, properties: CaseProperties, settings: Settings) -> CaseProperties:

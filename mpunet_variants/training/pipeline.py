@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mpunet_variants.inference.predictors import predictor_for
+from mpunet_variants.planning.sides import of_the_rarer_side
 from mpunet_variants.settings.config_file import changed
 from mpunet_variants.training.budget import Budget, main_deadline
 from mpunet_variants.training.checkpoint import Exported, Progress
 from mpunet_variants.training.checkpointer import Checkpointer
 from mpunet_variants.training.data import TrainingData
 from mpunet_variants.training.island_rules import learn_island_rules
-from mpunet_variants.training.localiser import train_localiser, with_priors
+from mpunet_variants.training.localiser import learn_sides, train_localiser, with_priors
 from mpunet_variants.training.loop import Loop
 from mpunet_variants.training.margins import find_margins
 from mpunet_variants.training.quantisation import quantised_if_lossless
@@ -31,6 +32,9 @@ def run_pipeline(data: TrainingData, checkpointer: Checkpointer, after_epoch: Ca
     """Continue from the checkpoint, which receives each stage's result."""
     checkpoint, settings = checkpointer.checkpoint, data.settings
     state, data = checkpoint.state, data.preprocessed()
+    if settings.tells_sides:
+        rarer = of_the_rarer_side(data.training + data.validation, settings.data.classes)
+        data = replace(data, mirrored=rarer)
     if state.stage == "localiser":
         check_export(settings)
         checkpoint.localiser = train_localiser(data, checkpointer) if settings.search.block_mm else None
@@ -39,6 +43,9 @@ def run_pipeline(data: TrainingData, checkpointer: Checkpointer, after_epoch: Ca
         data = with_priors(data, checkpoint.localiser.graph, checkpointer)
     if state.stage == "margins":
         state.margins = find_margins(data, checkpointer) if checkpoint.localiser else None
+        state.sides = (
+            learn_sides(data, checkpoint.localiser.graph) if checkpoint.localiser and settings.tells_sides else None
+        )
         state.postprocessing = learn_island_rules(data) if settings.training.remove_islands else None
         state.stage = "main"
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpunet_variants.cohort.fingerprint import fingerprint_of
 from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.inference.cascade import label_scan
 from mpunet_variants.inference.fusion import Fusion
@@ -18,7 +17,7 @@ from mpunet_variants.support.console import progress
 from mpunet_variants.training.budget import validation_seconds
 from mpunet_variants.training.checkpointer import Checkpointer
 from mpunet_variants.training.data import TrainingData
-from mpunet_variants.training.fusion_fit import choose_fusions, views_needed
+from mpunet_variants.training.fusion_fit import LEAST_SCANS, choose_fusions, views_needed
 from mpunet_variants.training.fusion_samples import SampleCollector
 from mpunet_variants.training.island_rules import dice_gains, without_losses
 
@@ -35,7 +34,7 @@ class Validated(NamedTuple):
 def validate(data: TrainingData, predictor: Predictor, checkpointer: Checkpointer) -> Validated:
     checkpoint, settings = checkpointer.checkpoint, data.settings
     state = checkpoint.state
-    expected = fingerprint_of(data.training + data.validation, list(settings.data.classes)).expected_indices
+    expected = data.expected_indices()
     with progress("Validating") as update:
         for done in range(len(checkpoint.samples), len(data.validation)):
             if done and state.validation_seconds * (done + 1) / done > validation_seconds(state):
@@ -43,6 +42,7 @@ def validate(data: TrainingData, predictor: Predictor, checkpointer: Checkpointe
             began, case = time.monotonic(), data.validation[done]
             collector = _predicted(data, case, predictor, state.margins, expected)
             checkpoint.samples.append(collector.samples())
+            state.agreements.append(collector.agreements(expected))
             if state.postprocessing:
                 gains = dice_gains(state.postprocessing, collector.prediction(), data.reference(case), case.grid)
                 checkpoint.island_gains.append(gains)
@@ -51,11 +51,14 @@ def validate(data: TrainingData, predictor: Predictor, checkpointer: Checkpointe
             checkpointer.tick()
     least_gain = LEAST_GAIN if settings.training.last_share else 0
     # A picture has nothing to fuse. Weights fitted to one scan's views would fall on other planes in the next.
-    if settings.planes.pictures or settings.planes.views_by_scan:
-        least_gain = np.inf
+    may_fit = not (settings.planes.pictures or settings.planes.views_by_scan)
+    # A fit to one or two scans learns their oddities: it thins or thickens every other scan's classes.
+    may_fit &= not settings.training.last_share or len(checkpoint.samples) >= LEAST_SCANS
     fusions, scores = choose_fusions(
-        checkpoint.samples, least_gain=least_gain, thick_slices=settings.planes.stored_slices
+        checkpoint.samples, least_gain=least_gain, thick_slices=settings.planes.stored_slices, may_fit=may_fit
     )
+    if state.agreements:
+        scores = scores.model_copy(update={"agreement": tuple(np.median(state.agreements, axis=0).round(4).tolist())})
     if settings.training.drop_views:
         scores = scores.model_copy(update={"views_needed": views_needed(checkpoint.samples, fusions)})
     rules = without_losses(state.postprocessing, checkpoint.island_gains) if state.postprocessing else None
@@ -65,7 +68,7 @@ def validate(data: TrainingData, predictor: Predictor, checkpointer: Checkpointe
 def _predicted(
     data: TrainingData, case: CaseProperties, predictor: Predictor, margins: Margins | None, expected: list[int]
 ) -> SampleCollector:
-    image, priors = data.cache.scan(case).image, data.priors_of(case)
+    image, priors = data.image(case), data.priors_of(case)
     view_probabilities = partial(predictor.view_probabilities, image, priors)
     most_bytes = SAMPLES_BYTES // len(data.validation)
     new = partial(SampleCollector, predictor, view_probabilities, data.reference(case), most_bytes)

@@ -12,6 +12,7 @@ from mpunet_variants.settings.schema import MAX_CLASSES
 from mpunet_variants.support.console import listed
 from mpunet_variants.volumes.borders import inner_box, with_own_borders
 from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.pose import UPRIGHT, Pose
 
 IGNORED = 255  # the class index of voxels that nobody labelled
 # Quartiles of this many voxels are good to a few thousandths of the interquartile range.
@@ -41,6 +42,7 @@ class Image:
     non_finite: int = 0  # voxels that were NaN or infinite
     stored_grid: Grid | None = None  # `grid` in the axis order that the voxels came in
     fill: np.ndarray | None = None  # (x, y, z): where the background stands in for a scanner's fill
+    pose: Pose = UPRIGHT  # in which planes are cut from it
 
     @classmethod
     def from_array(cls, voxels: np.ndarray, grid: Grid) -> "Image":

@@ -80,7 +80,7 @@ def test_each_fold_is_planned_without_its_test_cases_and_keeps_the_users_edits(s
         zooms = [
             nib.load(study / "images" / f"{case.lstrip(chr(39))}.nii.gz").header.get_zooms() for case in rows["case"]
         ]
-        assert settings.planes.step_mm == pytest.approx(np.median(zooms, axis=0).max(), rel=1e-5)
+        assert settings.planes.step_mm == pytest.approx(np.median(np.max(zooms, axis=1)), rel=1e-5)
         assert (settings.network.width, len(settings.planes.views)) == (8, 2)
 
 

@@ -109,7 +109,7 @@ def test_a_folder_holds_one_model_with_one_set_of_options(trained, data, tmp_pat
             mpv.predict(trained, second, out, views=1, overwrite=overwrite)
     assert [path.name for path in out.glob("*.nii.gz")] == ["case_0.nii.gz"]
     mpv.predict(trained, [first, second], out, views=1, overwrite=True)
-    assert pd.read_csv(out / "qc.csv")["agreement"].isna().all()
+    assert pd.read_csv(out / "qc.csv")["agreement"].between(0, 1).all()
 
 
 def test_a_simultaneous_run_with_other_options_is_turned_away(trained, data, tmp_path):

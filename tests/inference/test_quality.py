@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import mpunet_variants as mpv
-from helpers import BALL, BAR, ORDERS, blob_scan, printed, rewrite, save, voxels_of
+from helpers import BALL, BAR, ORDERS, blob_scan, dice, printed, rewrite, save, voxels_of
 from mpunet_variants.inference.agreement import ViewAgreement
 from mpunet_variants.inference.quality import Quality
 from mpunet_variants.reports.quality import _rank
@@ -25,6 +25,13 @@ def test_opinions_equal_plain_statistics():
     np.testing.assert_allclose(np.divide(*agreement.dice_terms()), dice, rtol=1e-5)
     np.testing.assert_allclose(agreement.variance(), views.var(axis=0, ddof=1).sum(axis=1), atol=1e-5)
     np.testing.assert_allclose(agreement.entropy(), stats.entropy(views.mean(axis=0), axis=1, base=3), atol=1e-5)
+
+
+def test_a_single_views_agreement_is_the_dice_between_two_draws_from_it():
+    rng, agreement = np.random.default_rng(0), ViewAgreement(100_000, 3)
+    view = agreement.add(rng.dirichlet([2, 0.3, 0.3], 100_000).astype(np.float32))
+    a, b = ((rng.random((100_000, 1)) > view.cumsum(axis=1)).sum(axis=1) for _ in range(2))
+    np.testing.assert_allclose(np.divide(*agreement.dice_terms()), [dice(a, b, c) for c in range(3)], atol=0.01)
 
 
 @pytest.mark.parametrize("views", [1, None])
@@ -75,7 +82,7 @@ def test_doubtful_scans_come_first_and_are_flagged(views, trained, batch, tmp_pa
     mpv.predict(trained, batch, tmp_path / "o", views=views)
     table = pd.read_csv(tmp_path / "o/qc.csv", index_col="case")
     assert set(table.index[:2]) == {"'=noisy<b>#", "no_ball"}
-    assert table["agreement"].isna().all() if views else table["agreement"].is_monotonic_increasing
+    assert table["agreement"].is_monotonic_increasing
     assert "empty: ball" in table["flags"]["no_ball"]
     assert "unlike training: intensities" in table["flags"]["'=noisy<b>#"]
     assert table["flags"][2:].isna().all()

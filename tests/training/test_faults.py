@@ -77,7 +77,7 @@ def test_sigterm_saves_and_a_second_train_is_turned_away(project):
 
 
 CHANGES = {
-    "settings": lambda p: edit(p / "config.yaml", "batch_size: 16", "batch_size: 4"),
+    "settings": lambda p: edit(p / "config.yaml", "batch_size: 12", "batch_size: 4"),
     "labels": lambda p: rewrite(p / "../data/labels/case_0.nii.gz", lambda labels: np.roll(labels, 1, 0)),
     "roles": lambda p: edit(p / "cases.csv", ",train,", ",validation,"),
 }

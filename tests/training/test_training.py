@@ -130,7 +130,7 @@ def test_the_gpus_recipe_runs_wider_and_in_mixed_precision(blobs, tmp_path, monk
     monkeypatch.setattr(backend, "ON_GPU", True)
     mpv.init_project(tmp_path, blobs, views=1, settings=TINY)
     manifest = ModelFile.open(mpv.train(tmp_path, steps=40)).manifest
-    assert (manifest.settings.network.width, manifest.settings.training.batch_size) == (16, 32)
+    assert (manifest.settings.network.width, manifest.settings.training.batch_size) == (16, 24)
     assert min(manifest.validation.fusion) > 0.7
 
 
