@@ -15,6 +15,7 @@ _MODULE_OF = {
     "LabelMap": "volumes.volume",
     "Prediction": "inference.prediction",
     "Segmenter": "inference.segmenter",
+    "add": "commands.add",
     "check": "commands.check",
     "compare": "commands.compare",
     "cv": "commands.cv",

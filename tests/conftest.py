@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import mpunet_variants as mpv
-from helpers import TINY, write_blobs
+from helpers import TINY, blob_scan, write_blobs
 
 settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
@@ -47,12 +47,13 @@ def unseen(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
-    """A project that has learnt the blobs. With fewer scans, or a shallower U, it misses a bar near the scan's edge."""
-    project, scans = tmp_path_factory.mktemp("trained"), write_blobs(tmp_path_factory.mktemp("many"), range(16))
+    """A project that has learnt the blobs. Some scans are tight, or it would miss a bar near the scan's edge."""
+    project, scans = tmp_path_factory.mktemp("trained"), tmp_path_factory.mktemp("many")
+    write_blobs(scans, range(16), lambda seed: blob_scan(seed, (22, 24 - 5 * (seed % 2), 20)))
     gentle = {"batch_size": 16, "scanner": 0, "posed": 0.5, "elastic_probability": 1 / 3}  # for so few steps
     settings = TINY | gentle | {"classes.5": "ball", "levels": 3, "foreground": 0.5}
     mpv.init_project(project, scans, views=4, settings=settings)
-    mpv.train(project, steps=300)
+    mpv.train(project, steps=400)
     return project
 
 

@@ -90,6 +90,13 @@ def write_blobs(folder, seeds, make=blob_scan):
     return folder
 
 
+def write_pool(folder, names, seed=20):
+    for number, name in enumerate(names, seed):
+        image, _, affine = blob_scan(number)
+        save(folder / f"{name}.nii.gz", image, affine)
+    return folder
+
+
 def voxels_of(path):
     return np.asarray(nib.load(path).dataobj)
 

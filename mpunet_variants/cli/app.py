@@ -31,7 +31,7 @@ Independent = Annotated[
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set a value of config.yaml.")]
 Minutes = Annotated[float | None, Option(help="Bound on a whole training, start-up and export included.")]
 Steps = Annotated[int | None, Option(help="Train this many steps instead: repeatable on a CPU.")]
-InitFrom = Annotated[Path | None, Option(metavar="MODEL", help="Fine-tune this model, such as builtin:knee.")]
+InitFrom = Annotated[Path | None, Option(metavar="MODEL", help="Fine-tune or adapt this model, such as builtin:knee.")]
 Names = Annotated[list[str] | None, Option("--name", metavar="VALUE=NAME", help="What a label is; repeat it.")]
 Where = Annotated[str | None, Option("--cluster", help="slurm, pbs, or a Dask scheduler's address.")]
 Jobs = Annotated[int, Option(help="How many workers to ask SLURM or PBS for.")]
@@ -48,6 +48,10 @@ Series = Annotated[str | None, Option(help="Of several DICOM series: its number,
 Echo = Annotated[int | None, Option(metavar="N", help="Use only this echo or channel, counted from 1.")]
 Relabel = Annotated[
     list[str] | None, Option(metavar="OLD=NEW", help="Read a label value or name as another value; repeat it.")
+]
+Unlabelled = Annotated[
+    list[Path] | None,
+    Option("--unlabelled", "--unlabeled", metavar="DIR", help="Scans without labels to learn from; repeat it."),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is in the folder.")]
 Report = Annotated[Path, Option("--output", "-o", help="The folder for the tables and the report.")]
@@ -142,7 +146,8 @@ def synthesise(
 @app.command(epilog="Example: mpv init-project study --data knees/ --set classes.1=femoral")
 def init_project(
     project: Project,
-    data: Annotated[Path, Option(help=DATA_HELP)],
+    data: Annotated[Path | None, Option(help=DATA_HELP)] = None,
+    unlabelled: Unlabelled = None,
     model: Annotated[str, Option(help="The architecture, such as unet, unet2plus or unet3plus-ds.")] = "unet",
     preset: Annotated[
         str, Option(help="fast; paper for the published recipe; synthesis to learn from labels alone.")
@@ -162,6 +167,7 @@ def init_project(
     mpv.init_project(
         project,
         data,
+        unlabelled=unlabelled or (),
         model=model,
         preset=preset,
         views=views,
@@ -223,6 +229,32 @@ def predict(
         format=format,
         overwrite=overwrite,
         cluster=cluster,
+    )
+
+
+@app.command(epilog="Example: mpv add study predictions")
+def add(
+    project: Project,
+    data: Annotated[
+        list[Path] | None, Argument(help="Labelled scans; or predictions, of which the corrected and accepted count.")
+    ] = None,
+    unlabelled: Unlabelled = None,
+    scans: Annotated[list[Path] | None, Option(metavar="DIR", help="Where the predicted scans are, if moved.")] = None,
+    subjects: Subjects = None,
+    subject_pattern: SubjectPattern = None,
+    independent_cases: Independent = False,
+    relabel: Relabel = None,
+) -> None:
+    """Take further cases into a project; its next training goes on from its present model."""
+    mpv.add(
+        project,
+        data or (),
+        unlabelled=unlabelled or (),
+        scans=scans or (),
+        subjects=subjects,
+        subject_pattern=subject_pattern,
+        independent_cases=independent_cases,
+        relabel=_relabel(relabel),
     )
 
 

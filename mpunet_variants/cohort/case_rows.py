@@ -13,11 +13,12 @@ from mpunet_variants.support.grouping import by_key
 
 
 def rows_by_case(
-    path: Path, names: list[str], columns: Sequence[str], optional: Sequence[str] = ()
+    path: Path, names: list[str], columns: Sequence[str], optional: Sequence[str] = (), others: Sequence[str] = ()
 ) -> list[dict[str, str]]:
     """Each case's row of a user's table, which may spell cases in another way, or as files.
 
     Rows have the `columns`, filled in, and those of the `optional` columns that the table has, which may be empty.
+    Rows of the cases named in `others` are for someone else to read.
     """
     table = read_users_table(path, ["case", *columns], optional)
     found = rows_named(names, table)
@@ -30,7 +31,7 @@ def rows_by_case(
     for column in columns:
         if missing := [name for name, rows in found.items() if not (rows and rows[0][column])]:
             problems.append(f"{path} gives no {column} for {listed(missing, 50)}. Add them, spelt as the files are.")
-    used = {row["case"] for rows in found.values() for row in rows}
+    used = {row["case"] for rows in (*found.values(), *rows_named(list(others), table).values()) for row in rows}
     if spare := [row["case"] or "one without a case" for row in table if row["case"] not in used]:
         notice(f"{path}: these rows match no case, and are not used: {listed(spare)}.")
     raise_all(problems)

@@ -22,6 +22,8 @@ TRAIN, VALIDATION, TEST = ROLES = ("train", "validation", "test")
 CHANNEL_SEPARATOR = "|"
 COLUMNS = ("case", "subject", "role", "image", "labels")
 
+GIVEN, CORRECTED, ACCEPTED = "added labels", "corrected prediction", "accepted prediction"
+
 
 @dataclass(frozen=True)
 class Case:
@@ -33,6 +35,11 @@ class Case:
     mask: Path | None = None  # of the field of view
     subject_from: str = ""  # the evidence for the subject, in words that a report can quote
     relabel: tuple[tuple[str, int], ...] = ()  # for this case's labels alone, as where two sources are mixed
+    labels_from: str = ""  # for a case that `mpv add` took in: one of the three above
+
+    @property
+    def began_as_prediction(self) -> bool:
+        return "prediction" in self.labels_from.casefold()
 
     def open_image(self, reading: Reading) -> Source:
         return open_scan(self.image, reading.orientation, series=reading.series, echo=reading.echo)
@@ -57,7 +64,9 @@ def path_cell(files: Iterable[Path], folder: Path) -> str:
 def read_cases(path: Path, required: Iterable[str] = COLUMNS) -> list[Case]:
     """Read a project's table of cases or, if fewer columns are `required`, a user's. Paths start at its folder."""
     required = tuple(required)
-    optional = [column for column in (*COLUMNS, "mask", "subject_from", "relabel") if column not in required]
+    optional = [
+        column for column in (*COLUMNS, "mask", "subject_from", "relabel", "labels_from") if column not in required
+    ]
     rows = read_table(path, required) if required == COLUMNS else read_users_table(path, required, optional)
     cases, problems = [], []
     for row in rows:
@@ -77,11 +86,16 @@ def read_cases(path: Path, required: Iterable[str] = COLUMNS) -> list[Case]:
             problems.append(f"{path}: {name} has {len(masks)} masks, but a field of view is one file. Keep one.")
         origin = row.get("subject_from") or (f"the table {path.name}" if subject and required != COLUMNS else "")
         relabel = parse_relabel_cell(row.get("relabel", ""), f"{path}: the relabel of {name}")
-        cases.append(Case(name, image, labels, subject, role_in(word), masks[0] if masks else None, origin, relabel))
+        mask, labels_from = masks[0] if masks else None, row.get("labels_from", "")
+        cases.append(Case(name, image, labels, subject, role_in(word), mask, origin, relabel, labels_from))
     counts = Counter(case.name for case in cases)
     problems += [f"{path} has {n} cases named {name}. Give each its own `case`." for name, n in counts.items() if n > 1]
-    raise_all(problems or ([] if cases else [f"{path} lists no cases. Add a row for each scan."]))
+    raise_all(problems or ([] if cases or required == COLUMNS else [no_cases(path)]))
     return cases
+
+
+def no_cases(table: Path) -> str:
+    return f"{table} lists no cases. Add a row for each scan."
 
 
 def parse_relabel_cell(cell: str, source: str) -> tuple[tuple[str, int], ...]:
@@ -126,7 +140,8 @@ def cases_bytes(cases: Iterable[Case], folder: Path) -> bytes:
         files = path_cell(case.image, folder), path_cell(case.labels, folder)
         cells = dict(zip(COLUMNS, (case.name, case.subject, case.role, *files), strict=True))
         optional = {"mask": relative(case.mask, folder) if case.mask else "", "subject_from": case.subject_from}
-        optional["relabel"] = relabel_cell(case.relabel)
+        optional |= {"relabel": relabel_cell(case.relabel), "labels_from": case.labels_from}
         return cells | {column: cell for column, cell in optional.items() if cell}
 
-    return table_bytes(map(row, cases))
+    rows = list(map(row, cases))
+    return table_bytes(rows, None if rows else COLUMNS)

@@ -60,7 +60,13 @@ def checked_cohort(dataset: Dataset, who: SubjectOptions, overrides: Mapping[str
     dataset.report(table)
     cases = dataset.cases
     try:
-        cases = with_subjects(cases, table, None if who.table else who.pattern, independent=who.independent)
+        cases = with_subjects(
+            cases,
+            table,
+            None if who.table else who.pattern,
+            independent=who.independent,
+            others=list(dataset.unlabelled_names),
+        )
     except MpvError as error:
         dataset.problems.append(str(error))
     cases = without_patient_names(cases)

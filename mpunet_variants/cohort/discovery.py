@@ -3,13 +3,13 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mpunet_variants.cohort.contents import is_copy
 from mpunet_variants.cohort.dicom_cases import dicom_scans, reason_to_skip, useful_name, without_patient_name
-from mpunet_variants.cohort.names import Found, printable
+from mpunet_variants.cohort.names import Found, printable, split_contrast
 from mpunet_variants.cohort.sorting import (
     images_among_labels,
     images_and_labels,
@@ -22,6 +22,7 @@ from mpunet_variants.formats.dicom_files import RTSTRUCT_CONVERTERS, Kind, dicom
 from mpunet_variants.formats.reading import is_picture_file, split_name
 from mpunet_variants.support.console import listed, notice
 from mpunet_variants.support.files import read_text
+from mpunet_variants.support.grouping import by_key
 from mpunet_variants.support.provenance import RECORDS, OutputFolder
 
 CHANNEL_SUFFIX = re.compile(r"(.+)_(00\d\d)")
@@ -204,3 +205,13 @@ def with_channels_grouped(scans: dict[str, Path], whole: Iterable[str] = ()) -> 
         follows = match and match[1] not in scans and len(grouped.get(match[1], ())) == int(match[2])
         grouped[match[1] if match and follows and name not in whole else name] += (path,)
     return dict(grouped)
+
+
+def with_contrasts_grouped(scans: dict[str, tuple[Path, ...]], contrasts: Sequence[str]) -> dict[str, tuple[Path, ...]]:
+    """Gather case_flair, case_t1, ... under `case`, in the order of `contrasts`, where it has them all."""
+    grouped = dict(scans)
+    for case, names in by_key(scans, lambda name: split_contrast(name)[0]).items():
+        name_of = {split_contrast(name)[1]: name for name in names}
+        if contrasts and case not in scans and name_of.keys() >= set(contrasts):
+            grouped[case] = tuple(path for contrast in contrasts for path in grouped.pop(name_of[contrast]))
+    return grouped

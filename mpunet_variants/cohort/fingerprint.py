@@ -114,13 +114,13 @@ class DatasetFingerprint(Section):
             for name, (found, low, high) in self._unlike_grid(grid).items()
         ]
 
-    def unlike(self, image: Image) -> list[str]:
+    def unlike(self, grid: Grid, fingerprint: list[float]) -> list[str]:
         """What is far off in an image without its padding."""
         low, high = np.array(self.fingerprint)
         slack = (FINGERPRINT_SHARE + FEW_SCANS / self.scans) * (high - low) + FINGERPRINT_SLACK
-        found = np.array(image.fingerprint())
+        found = np.array(fingerprint)
         is_unlike = not self.any_contrast and ((found < low - slack).any() or (found > high + slack).any())
-        return [*self._unlike_grid(image.grid), *(["intensities"] if is_unlike else [])]
+        return [*self._unlike_grid(grid), *(["intensities"] if is_unlike else [])]
 
     def unlike_volumes(self, volumes_mm3: dict[int, float]) -> list[int]:
         return [value for value, mm3 in volumes_mm3.items() if mm3 and _is_far(mm3, *self.volume_mm3[value])]

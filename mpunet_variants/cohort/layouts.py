@@ -30,7 +30,15 @@ class Dataset(Description):
     reasons: Counter[str] = field(default_factory=Counter)  # why images and labels were paired
     search: Search | None = None
     unlabelled: dict[str, Path] = field(default_factory=dict)  # images that lack their labels
+    unlabelled_names: list[str] = field(default_factory=list)  # of the scans that were given as such
     tables: list[Path] = field(default_factory=list)  # at the top of the folder
+
+    def join_pool(self, pool: list[Case]) -> None:
+        """These scans are given as unlabelled, so it is no fault that they lack labels, or have rows in the table."""
+        files = {path.resolve() for case in pool for path in case.image}
+        excused = {_lacks_labels(path) for path in self.unlabelled.values() if path.resolve() in files}
+        self.problems = [problem for problem in self.problems if problem not in excused]
+        self.unlabelled_names = [case.name for case in pool]
 
     def report(self, table: Path | None = None) -> None:
         """Say what was paired and why, and what was left out. `table` is the subjects table in use."""
@@ -132,7 +140,7 @@ def _add_pairs(
     accounted = paired | {scan.path for scan in further + deeper}
     alone = {name: paths[0] for name, paths in image_files.items() if paths[0] not in accounted}
     dataset.unlabelled |= alone
-    problems += [f"{path} has no labels of the same name. Add them, or remove it." for path in alone.values()]
+    problems += map(_lacks_labels, alone.values())
     owners = {bare_name(case.name): case for case in dataset.cases}
     for name, path in label_files.items():
         if path in accounted:
@@ -144,6 +152,10 @@ def _add_pairs(
                 f"{path} has no image of the same name. Add or remove it; or list the cases in a CSV with the columns "
                 "image and labels, with | between the files of several channels."
             )
+
+
+def _lacks_labels(image: Path) -> str:
+    return f"{image} has no labels of the same name. Add them, or remove it; or name its folder with --unlabelled."
 
 
 def _without_deeper_namesakes(search: Search, scans: list[Found]) -> list[Found]:

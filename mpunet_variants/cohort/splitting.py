@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -23,23 +23,28 @@ def with_roles(cases: list[Case], values: Mapping[str, set[int]], seed: int) -> 
     cases = [replace(case, role=case.role or given.get(case.subject, TRAIN)) for case in cases]
     if any(case.role == VALIDATION for case in cases):
         return cases
-    classes: dict[str, set[int]] = defaultdict(set)
-    for case in cases:
-        if case.role == TRAIN:
-            classes[case.subject] |= values[case.name]
-    if len(classes) < 2:
+    if len(subjects := dict.fromkeys(case.subject for case in cases if case.role == TRAIN)) < 2:
         raise MpvError(
-            f"Training needs two subjects, one of them for validation, but has only {listed(classes) or 'test cases'}. "
-            "Add scans, or correct the grouping with --subjects."
+            f"Training needs two subjects, one of them for validation, but has only "
+            f"{listed(subjects) or 'test cases'}. Add scans, or correct the grouping with --subjects."
         )
-    order = [str(subject) for subject in np.random.default_rng(seed).permutation(sorted(classes))]
-    chosen: list[str] = []
-    for _ in range(max(1, round(VALIDATION_SHARE * len(order)))):
+    return with_validation(cases, values, seed, subjects)
+
+
+def with_validation(cases: list[Case], values: Mapping[str, set[int]], seed: int, free: Collection[str]) -> list[Case]:
+    """Move `free` subjects from training to validation, until that has its share of them all."""
+    classes: dict[str, set[int]] = defaultdict(set)
+    for case in without_tests(cases):
+        classes[case.subject] |= values[case.name]
+    chosen = sorted({case.subject for case in cases if case.role == VALIDATION})
+    order = [str(subject) for subject in np.random.default_rng(seed).permutation(sorted(classes.keys() - set(chosen)))]
+    for _ in range(max(1, round(VALIDATION_SHARE * len(classes))) - len(chosen)):
         holders = np.unique([value for subject in order for value in classes[subject]], return_counts=True)
         scarce = set(holders[0][holders[1] == 1].tolist())
         covered = set().union(*(classes[subject] for subject in chosen))
-        best = min(order, key=lambda s: (bool(classes[s] & scarce), -len(classes[s] - covered)))
-        chosen.append(order.pop(order.index(best)))
+        if len(order) > 1 and (candidates := [subject for subject in order if subject in free]):
+            best = min(candidates, key=lambda s: (bool(classes[s] & scarce), -len(classes[s] - covered)))
+            chosen.append(order.pop(order.index(best)))
     return [replace(case, role=VALIDATION) if case.subject in chosen else case for case in cases]
 
 

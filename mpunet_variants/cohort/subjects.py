@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from mpunet_variants.support.console import listed, notice, say
 from mpunet_variants.support.grouping import connected, grouped
 
 DICOM, FOLDERS, NAMES = "DICOM's patient IDs", "the folders", "the case names"
+PATTERN, TABLE = "the pattern ", "the table "
 INDEPENDENT = "--independent-cases (each case is its own subject)"
 # Offered to the user where one gives a reading's groups.
 READY_PATTERNS = (
@@ -27,22 +29,27 @@ READY_PATTERNS = (
 
 
 def with_subjects(
-    cases: list[Case], table: Path | None = None, pattern: str | None = None, *, independent: bool = False
+    cases: list[Case],
+    table: Path | None = None,
+    pattern: str | None = None,
+    *,
+    independent: bool = False,
+    others: Sequence[str] = (),
 ) -> list[Case]:
     """Give each case its subject, and say on what evidence. Raises `MpvError` where that allows two readings.
 
-    Beside a pattern, a table gives only the roles.
+    Beside a pattern, a table gives only the roles. It may also have rows for the cases named in `others`.
     """
     if table:
-        cases = _from_table(table, cases, [] if pattern else ["subject"])
+        cases = _from_table(table, cases, [] if pattern else ["subject"], others)
     if pattern:
-        cases = _from_pattern(pattern, cases)
+        cases = from_pattern(pattern, cases)
     spellings = iter(subject_spellings([case.subject for case in cases if case.subject]))
     cases = [replace(case, subject=next(spellings)) if case.subject else case for case in cases]
     if independent:
         cases = _independent(cases)
     elif not all(case.subject for case in cases):
-        cases = _inferred(cases)
+        cases = inferred_subjects(cases)
     if cases:
         groups = [[case.name for case in group] for group in grouped(cases, lambda case: case.subject)]
         origins = ", and ".join(dict.fromkeys(case.subject_from or "the table" for case in cases))
@@ -66,10 +73,10 @@ def _independent(cases: list[Case]) -> list[Case]:
     return [replace(case, subject=case.name, subject_from=INDEPENDENT) for case in cases]
 
 
-def _inferred(cases: list[Case]) -> list[Case]:
+def inferred_subjects(cases: list[Case]) -> list[Case]:
     """Join whatever any evidence joins: an anonymiser may give each visit a new ID, while the names show one person."""
     names = [case.name for case in cases]
-    patients, by_folder, by_name = _patients(cases), group_by_folder(cases), group_names(names)
+    patients, by_folder, by_name = patients_of(cases), group_by_folder(cases), group_names(names)
     evidence = {DICOM: patients, FOLDERS: by_folder.subjects, NAMES: by_name.subjects}
     leaders, joining = connected(evidence)
     # A doubt falls away where better evidence speaks for all the cases in question.
@@ -78,7 +85,7 @@ def _inferred(cases: list[Case]) -> list[Case]:
     for doubts, settled in ((by_folder.doubts, known), (by_name.doubts, known | in_folders)):
         for doubt in doubts:
             if not all(map(settled.issuperset, doubt.readings[0])):
-                raise MpvError(_two_readings(doubt, names, leaders))
+                raise MpvError(two_readings(doubt, names, leaders))
     result = list(cases)
     for members in grouped(range(len(cases)), leaders.__getitem__):
         first = min(members, key=names.__getitem__)
@@ -97,14 +104,14 @@ def _inferred(cases: list[Case]) -> list[Case]:
     return result
 
 
-def _patients(cases: list[Case]) -> list[str]:
+def patients_of(cases: list[Case]) -> list[str]:
     digests = [patient_digest(case.image[0]) if case.image else "" for case in cases]
     counts = Counter(filter(None, digests))
     is_placeholder = len(counts) == 1 and counts.total() > 1  # an anonymised export with one ID for everyone
     return [""] * len(cases) if is_placeholder else digests
 
 
-def _two_readings(doubt: Doubt, names: list[str], leaders: list[int]) -> str:
+def two_readings(doubt: Doubt, names: list[str], leaders: list[int]) -> str:
     lines = []
     for groups in [*doubt.readings, []]:
         joined = {name: group[0] for group in groups for name in group}
@@ -140,8 +147,8 @@ def subject_spellings(subjects: list[str]) -> list[str]:
     return [next(iter(spellings[key])) for key in keys]
 
 
-def _from_table(path: Path, cases: list[Case], columns: list[str]) -> list[Case]:
-    rows = rows_by_case(path, [case.name for case in cases], columns, ["role"])
+def _from_table(path: Path, cases: list[Case], columns: list[str], others: Sequence[str]) -> list[Case]:
+    rows = rows_by_case(path, [case.name for case in cases], columns, ["role"], others)
     result, problems = [], []
     for case, row in zip(cases, rows, strict=True):
         word = row.get("role", "")
@@ -150,19 +157,19 @@ def _from_table(path: Path, cases: list[Case], columns: list[str]) -> list[Case]
             problems.append(unknown_role(path, case.name, word))
         elif case.role and role != case.role:
             problems.append(f"{path} gives {case.name} the role {role}, but the data give it {case.role}. Change one.")
-        result.append(replace(case, subject=row.get("subject", ""), role=role, subject_from=f"the table {path.name}"))
+        result.append(replace(case, subject=row.get("subject", ""), role=role, subject_from=TABLE + path.name))
     raise_all(problems)
     return result
 
 
-def _from_pattern(pattern: str, cases: list[Case]) -> list[Case]:
+def from_pattern(pattern: str, cases: list[Case]) -> list[Case]:
     try:
         subjects = _matches(pattern, [case.name for case in cases])
     except re.error as error:
         raise MpvError(f"The subject pattern '{pattern}' is not a regular expression: {error}.") from None
     if missing := [case.name for case, subject in zip(cases, subjects, strict=True) if not subject]:
         raise MpvError(f"The subject pattern '{pattern}' does not match {listed(missing)}. Change the pattern.")
-    origin = f"the pattern {pattern}"
+    origin = PATTERN + pattern
     return [replace(case, subject=subject, subject_from=origin) for case, subject in zip(cases, subjects, strict=True)]
 
 

@@ -8,13 +8,22 @@ from urllib.parse import quote
 
 import pandas as pd
 
+from mpunet_variants.cohort.cases import TEST
 from mpunet_variants.cohort.names import printable
+from mpunet_variants.cohort.pool import for_training
 from mpunet_variants.cohort.splitting import folds_of, without_tests
 from mpunet_variants.cohort.survey import survey
 from mpunet_variants.commands.executors import Cluster, run_tasks
 from mpunet_variants.commands.init_project import check_views
 from mpunet_variants.errors import MpvError, raise_all
-from mpunet_variants.evaluation.cross_validation import Key, collect_results, keep_folds, plan_fold, unlearnable_classes
+from mpunet_variants.evaluation.cross_validation import (
+    Key,
+    collect_results,
+    keep_folds,
+    plan_fold,
+    predicted_references,
+    unlearnable_classes,
+)
 from mpunet_variants.evaluation.folds import Fold, FoldResult, discard_run
 from mpunet_variants.evaluation.leaks import check_start
 from mpunet_variants.evaluation.results import Results
@@ -69,6 +78,9 @@ def cv(
     counts = [check_views(count) for count in views] or [len(settings.planes.views)]
     minutes = minutes or (None if steps else settings.training.minutes)
     cases, folder = without_tests(everyone), root / "cv"
+    if not everyone:
+        raise MpvError(f"{root} has no labels to test on. Give it some with `mpv add`.")
+    pool = for_training(Project(root).pool(), [case for case in everyone if case.role == TEST])
     starts = {core: _start(init_from, settings, core) for core in names}
     splits = folds_of(cases, folds, settings.seed)
     if len(cases) < len(everyone):
@@ -83,13 +95,21 @@ def cv(
             (core, count, number): Fold(
                 folder.resolve() / f"{quote(core, safe='')}_{count}v" / f"fold_{number}",
                 cache.folder.resolve(),
-                plan_fold(settings, [case_properties[case.name] for case in without_tests(split)], core, count, edits),
+                plan_fold(
+                    settings,
+                    [case_properties[case.name] for case in without_tests(split)],
+                    core,
+                    count,
+                    edits,
+                    has_pool=bool(pool),
+                ),
                 split,
                 case_properties,
                 minutes,
                 steps,
                 list(edits),
                 starts[core],
+                pool,
             )
             for core, count, (number, split) in product(names, counts, enumerate(splits))
         }
@@ -98,7 +118,7 @@ def cv(
                 discard_run(run, {task.folder for task in tasks.values()})
         output = OutputFolder(folder)
         keep_folds(output, splits, restart=restart)
-        caveats += unlearnable_classes(settings.data.classes, splits, case_properties)
+        caveats += unlearnable_classes(settings.data.classes, splits, case_properties) + predicted_references(cases)
         for caveat in caveats:
             warn(caveat)
         done, failures = _run(tasks, cluster)

@@ -3,6 +3,7 @@
 from mpunet_variants.inference.model_file import Manifest, ModelFile, mean_dice, model_paths
 from mpunet_variants.support.console import say, say_table
 from mpunet_variants.support.files import PathLike
+from mpunet_variants.training.budget import LATE_VALIDATION
 
 WIDEST_TABLE = 5  # classes; with more, they become the rows
 
@@ -23,6 +24,9 @@ def info(model: PathLike) -> Manifest:
 
     normals = " ".join(f"({x:.2f}, {y:.2f}, {z:.2f})" for x, y, z in planes.views)
     kind = "scans, painted from their labels in any contrast" if settings.synthesis.share == 1 else "scans"
+    counted = (
+        f"{run.labelled} labelled and {run.unlabelled} unlabelled scans" if run.unlabelled else f"{scans.scans} {kind}"
+    )
     facts = {
         "Model": f"{file.path} (format {manifest.format}, written by version {manifest.written_by})",
         "Network": f"{settings.network.core}, {settings.preset} preset, {run.parameters:,} parameters",
@@ -37,7 +41,7 @@ def info(model: PathLike) -> Manifest:
         "Prediction": f"{manifest.validation.views_needed or len(planes.views)} of the views; "
         + f"{8 if manifest.quantised else 32}-bit arithmetic on a CPU",
         "Islands": _islands_in_words(manifest),
-        "Trained on": f"{scans.scans} {kind}; spacing {span(scans.spacing_mm)}; field of view {span(scans.extent_mm)}",
+        "Trained on": f"{counted}; spacing {span(scans.spacing_mm)}; field of view {span(scans.extent_mm)}",
         "Training": f"{run.steps} steps in {run.seconds / 60:.1f} minutes on {run.device}"
         + (", starting from another model's weights" if run.origin else ""),
     }
@@ -69,6 +73,9 @@ def _mm3(volume: float) -> str:
 
 def say_validation(manifest: Manifest) -> None:
     scores, names = manifest.validation, list(manifest.settings.data.classes.values())
+    if not scores.scans:
+        say("There were no labels, so nothing was validated. Review its predictions beside those of its start.")
+        return
     rivals = {f"view {view}": dice for view, dice in enumerate(scores.views, 1)}
     rivals |= {"average": scores.average, "fusion": scores.fusion}
     if manifest.settings.planes.pictures:
@@ -78,6 +85,12 @@ def say_validation(manifest: Manifest) -> None:
     ]
     header, *rows = table if len(names) <= WIDEST_TABLE else zip(*table, strict=True)
     before = ", before the last phase trained on them" if manifest.settings.training.last_phase else ""
+    if manifest.settings.training.last_share > LATE_VALIDATION:
+        before = (
+            f", after only {1 - manifest.settings.training.last_share:.0%} of the training, which then took them in"
+        )
+    if manifest.run.origin and manifest.run.origin.is_own:
+        before += "; too high if the model that it went on from had learnt them"
     where = "scans, inside their masks only" if scores.masked else "whole scans"
     where += " (synthetic ones say nothing of real scans)" if manifest.settings.synthesis.share == 1 else ""
     say_table(f"Validation Dice on {scores.scans} {where}{before}:", list(map(str, header)), rows)

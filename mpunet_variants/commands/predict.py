@@ -20,6 +20,7 @@ from mpunet_variants.settings.schema import Reading
 from mpunet_variants.support.console import listed, notice, progress, say, warn
 from mpunet_variants.support.files import PathLike, as_paths, check_writable
 from mpunet_variants.support.machine import cores, nvidia_gpus
+from mpunet_variants.training.earlier_models import kept_copy
 from mpunet_variants.training.in_effect import edits_since
 
 SCANS_PER_TASK = 25  # on a cluster: enough to pay for loading the model
@@ -70,7 +71,10 @@ def predict(
 
 def _warn_of_edits(project: Path, manifest: Manifest) -> None:
     if (project / CONFIG).is_file() and (project / MODEL_NAME).is_file():
-        keys = edits_since(Project(project).settings(), manifest.settings, manifest.run.scale, manifest.run.origin)
+        if kept_copy(project):
+            warn(f"The model in {project} has not learnt from the added scans. Run `mpv train {project}`.")
+            return
+        keys = edits_since(Project(project).settings(), manifest.settings, manifest.run)
         if edited := listed(sorted(keys - {"data.classes"})):  # of which `Segmenter` has warned
             warn(f"{project / CONFIG} has changed since training ({edited}). To apply that, train with --restart.")
 
@@ -108,9 +112,11 @@ def _report(batch: Batch, tally: Tally) -> None:
     skipped = f"; {len(tally.skipped)} were already done and skipped" if tally.skipped else ""
     say(f"Wrote {len(tally.written)} predictions to {folder}{skipped}.")
     if tally.written or tally.skipped:
-        listing = write_overview(folder, batch.data)
+        listing, wanted = write_overview(folder, batch.data)
         flagged = sum(bool(quality.flags) for quality in listing.values())
         say(f"{folder / PAGE} and {TABLE} show the most doubtful first; {flagged} of {len(listing)} have flags.")
+        if len(listing) > len(wanted) > 0:
+            say(f"Corrections would teach a model most in: {listed(wanted, 5)} (label_next in {TABLE}).")
         if card := batch.segmenter.manifest.card:
             say(f"Check and correct them. They come from {card.origin}.")
         pictures = batch.segmenter.settings.planes.pictures

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mpunet_variants.cohort.cases import TRAIN, Case
+from mpunet_variants.cohort.cases import ACCEPTED, TRAIN, Case
 from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.errors import MpvError
 from mpunet_variants.evaluation.folds import Fold, FoldResult
@@ -19,14 +19,22 @@ Key = tuple[str, int, int]  # architecture, views, fold
 
 
 def plan_fold(
-    settings: Settings, scans: list[CaseProperties], core: str, views: int, edits: dict[str, Any]
+    settings: Settings,
+    scans: list[CaseProperties],
+    core: str,
+    views: int,
+    edits: dict[str, Any],
+    *,
+    has_pool: bool = False,
 ) -> Settings:
     if own_views := edits.get("planes.views"):
         if views > len(own_views):
             raise MpvError(f"config.yaml lists {len(own_views)} views of your own, so --views cannot be {views}.")
         edits = edits | {"planes.views": own_views[:views]}
     preset, seed = settings.preset, settings.seed
-    return make_plan(scans, settings.data, core=core, preset=preset, views=views, seed=seed, overrides=edits)
+    return make_plan(
+        scans, settings.data, core=core, preset=preset, views=views, seed=seed, overrides=edits, has_pool=has_pool
+    )
 
 
 def unlearnable_classes(
@@ -40,6 +48,17 @@ def unlearnable_classes(
         "cannot be learnt there, and its scores understate the method. Add subjects that have it, or remove the class."
         for value, name in classes.items()
         if (folds := [number for number, values in enumerate(taught) if value not in values])
+    ]
+
+
+def predicted_references(cases: list[Case]) -> list[str]:
+    if not (marked := [case for case in cases if case.began_as_prediction]):
+        return []
+    unchanged = sum(case.labels_from == ACCEPTED for case in marked)
+    return [
+        f"The labels of {len(marked)} of the {len(cases)} cases began as a model's predictions "
+        f"({listed((case.name for case in marked), 4)}); {unchanged} were accepted unchanged. They lie closer to "
+        "a model's answers than labels drawn from nothing would, so these scores flatter the model."
     ]
 
 

@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from itertools import count
 from pathlib import Path
@@ -14,7 +14,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from mpunet_variants.cohort.cache import Cache
 from mpunet_variants.cohort.cases import TEST, Case
 from mpunet_variants.cohort.properties import CaseProperties
-from mpunet_variants.cohort.splitting import without_tests
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.evaluation.scorer import Scorer
 from mpunet_variants.inference.batch import Request, file_name
@@ -88,6 +87,7 @@ class Fold:
     steps: int | None
     chosen_keys: list[str]  # the settings that the user chose
     start: StartingModel | None = None
+    unlabelled: list[Case] = field(default_factory=list)
 
     @property
     def tests(self) -> list[Case]:
@@ -109,11 +109,12 @@ class Fold:
         return Job(
             self.folder,
             self.settings,
-            without_tests(self.cases),
+            self.cases,
             self.case_properties,
             Cache(self.cache),
             self.start,
             chosen_keys=self.chosen_keys,
+            unlabelled=self.unlabelled,
         )
 
     def _inputs(self) -> str:

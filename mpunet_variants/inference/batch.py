@@ -8,6 +8,8 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from mpunet_variants.cohort.cases import path_cell
+from mpunet_variants.cohort.dicom_cases import without_patient_name
 from mpunet_variants.errors import MpvError
 from mpunet_variants.formats.labels import load_labels, on_grid_of, open_labels
 from mpunet_variants.formats.reading import errors_about, load_image, open_scan, split_name
@@ -173,7 +175,9 @@ class Batch:
             elif not open_scan(paths, series=self.request.reading.series).oriented:
                 contents = digest_text(contents, self._orientation)  # which is then part of the input
         names = self._names(case, paths)
-        return Record(recipe=recipe, input_path=place_of(paths), input_contents=contents, names=names)
+        scan = path_cell(paths, self.folder.path)
+        scan = scan if without_patient_name(scan, paths[0]) == scan else ""
+        return Record(recipe=recipe, input_path=place_of(paths), input_contents=contents, scan=scan, names=names)
 
     def _names(self, case: str, scan: tuple[Path, ...]) -> list[str]:
         """A scan's files in the output folder, in the order in which `_write` makes them."""

@@ -3,14 +3,18 @@
 from contextlib import suppress
 from pathlib import Path
 
-from mpunet_variants.cohort.discovery import CHANNEL_SUFFIX, by_name, images_at, with_channels_grouped
-from mpunet_variants.cohort.names import split_contrast
+from mpunet_variants.cohort.discovery import (
+    CHANNEL_SUFFIX,
+    by_name,
+    images_at,
+    with_channels_grouped,
+    with_contrasts_grouped,
+)
 from mpunet_variants.errors import MpvError, raise_all
 from mpunet_variants.formats.reading import open_scan
 from mpunet_variants.inference.model_file import Manifest
 from mpunet_variants.inference.prediction_folder import PredictionFolder
 from mpunet_variants.settings.schema import Reading
-from mpunet_variants.support.grouping import by_key
 
 Scans = dict[str, tuple[Path, ...]]
 
@@ -20,21 +24,11 @@ def find_scans(paths: list[Path], model: Manifest, options: Reading, output: Pat
     clashes: list[str] = []
     named = by_name(images_at(paths, failures, options.series), clashes)
     whole = [name for name, path in named.items() if not _is_channel(name, path, model, options)]
-    grouped = _in_contrast_order(with_channels_grouped(named, whole), model.fingerprint.contrasts)
+    grouped = with_contrasts_grouped(with_channels_grouped(named, whole), model.fingerprint.contrasts)
     scans = PredictionFolder(output).under_first_names(grouped, options)
     by_name(((case, scan[0]) for case, scan in scans), clashes)
     raise_all(clashes)
     return dict(scans)
-
-
-def _in_contrast_order(scans: Scans, contrasts: tuple[str, ...]) -> Scans:
-    """Gather case_flair, case_t1, ... under `case`, where it has every contrast that the model learnt from."""
-    grouped = dict(scans)
-    for case, names in by_key(scans, lambda name: split_contrast(name)[0]).items():
-        name_of = {split_contrast(name)[1]: name for name in names}
-        if contrasts and case not in scans and name_of.keys() >= set(contrasts):
-            grouped[case] = tuple(path for contrast in contrasts for path in grouped.pop(name_of[contrast]))
-    return grouped
 
 
 def _is_channel(name: str, path: Path, model: Manifest, options: Reading) -> bool:

@@ -26,6 +26,7 @@ from mpunet_variants.support.files import PathLike
 MODEL_FORMAT = 2
 BUILTIN, BUILTIN_FOLDER = "builtin:", Path(__file__).parents[1] / "models"
 MANIFEST, NETWORK, WEIGHTS = "manifest.json", "network.onnx", "weights.npz"
+ADAPTED = ", adapted without labels"
 QUANTISED = "network_8bit.onnx"
 LOCALISER, LOCALISER_WEIGHTS = "scout.onnx", "scout_weights.npz"
 MAX_MODEL_BYTES = 2 * 2**30  # unpacked; the papers' largest network needs 0.9 GiB
@@ -44,6 +45,9 @@ class Validation(Section):
     masked: bool = False  # whether masks limited the scoring to a part of each scan
     agreement: tuple[float, ...] = ()  # the scans' median, for the first 1, 2, ... views
 
+    def without_scores(self) -> "Validation":
+        return self.model_copy(update={"scans": 0, "views": [], "average": [], "fusion": []})
+
     def usual_agreement(self, views: int) -> float:
         """0 where it is not known."""
         return self.agreement[min(views, len(self.agreement)) - 1] if self.agreement else 0
@@ -59,6 +63,7 @@ class Origin(Section):
     digest: str
     settings: Settings
     localiser: Settings | None = Field(validation_alias=AliasChoices("localiser", "scout"))
+    is_own: bool = False  # the project's model before cases were added, so it may know the validation scans
 
 
 class TrainingRun(Section):
@@ -69,8 +74,11 @@ class TrainingRun(Section):
     parameters: int
     device: str
     scale: int  # by which a GPU multiplied the planned widths and batch
+    wider: bool = False  # than planned, for a long budget
     data_digest: str
     origin: Origin | None
+    labelled: int | None = None  # scans; where not given, those of the fingerprint
+    unlabelled: int = 0  # that it learnt from
 
 
 class Card(Section):
@@ -78,6 +86,13 @@ class Card(Section):
 
     origin: str  # in a few words, for every table of its results
     facts: dict[str, str]
+
+    def adapted(self) -> "Card":
+        """It has still seen no real label, but the makers' scores are no longer its own."""
+        return Card(
+            origin=f"{self.origin.removesuffix(ADAPTED)}{ADAPTED}",
+            facts={"Adapted": f"without labels, from {self.origin}"},
+        )
 
 
 class Manifest(Section):

@@ -20,7 +20,7 @@ def sureness(predictor: Predictor, image: Image, pose: Pose, expected: list[int]
     terms, posed = np.zeros((2, predictor.classes)), replace(image, pose=pose)
     for piece in Region.whole(image.grid).pieces(predictor.most_rows):
         agreement = ViewAgreement(piece.rows, predictor.classes)
-        agreement.add(predictor.view_probabilities(posed, None, piece, 0))
+        agreement.add(predictor.spun(posed, None, piece, 0, 0))
         terms += agreement.dice_terms()
     overlap, size = terms[:, expected] if expected else terms[:, 1:].sum(axis=1, keepdims=True)
     return float(np.mean(overlap / np.maximum(size, 1e-9)))

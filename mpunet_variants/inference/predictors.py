@@ -38,7 +38,14 @@ class Predictor:
 
     def view_probabilities(self, image: Image, priors: Image | None, region: Region, view: int) -> np.ndarray:
         """Return the region's (rows, classes) probabilities as one view sees them."""
-        return self._mapped(image, priors, region, view, self._run, self.classes)
+        planes = self.settings.planes
+        spins = 0, *(planes.spins if planes.stored_slices and view == 0 else ())
+        rows: np.ndarray = reduce(iadd, (self.spun(image, priors, region, view, spin) for spin in spins))
+        return rows / np.float32(len(spins)) if len(spins) > 1 else rows
+
+    def spun(self, image: Image, priors: Image | None, region: Region, view: int, degrees: float) -> np.ndarray:
+        """The same from one pass, with the planes turned about their normal."""
+        return self._mapped(image, priors, region, view, self._run, self.classes, degrees)
 
     def start_region(self, image: Image) -> Region | None:
         """Where all views should look, if the network can tell by itself."""
@@ -50,9 +57,11 @@ class Predictor:
             yield piece, self._mapped(image, priors, piece, 0, lambda pixels: 1 - self._run(pixels)[..., :1], 1)
 
     def _mapped(
-        self, image: Image, priors: Image | None, region: Region, view: int, run: Network, outputs: int
+        self, image: Image, priors: Image | None, region: Region, view: int, run: Network, outputs: int, spin: float = 0
     ) -> np.ndarray:
-        stack = Stack(region, view_steps(image.grid, self.settings.planes, view, image.pose))
+        steps = view_steps(image.grid, self.settings.planes, view, image.pose)
+        cosine, sine = np.cos(np.radians(spin)), np.sin(np.radians(spin))
+        stack = Stack(region, steps @ [[1, 0, 0], [0, cosine, -sine], [0, sine, cosine]] if spin else steps)
         rows = np.zeros((region.rows, outputs), np.float32)
         for box, probabilities in self._answers(image, priors, stack, run):
             map_back(stack, box, probabilities, rows, linear=self.settings.planes.linear)

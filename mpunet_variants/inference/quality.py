@@ -11,6 +11,8 @@ from mpunet_variants.volumes.volume import Image
 EMPTY, UNLIKE, UNLIKE_VOLUME = "empty: {}", "unlike training: {}", "unlike training: {} volume"
 DISAGREEMENT, UNSURE, UNSURE_OF_SIDE = "the views disagree", "the network is unsure", "the side is unsure"
 
+OTHER_KIND = {UNLIKE.format("intensities"), UNLIKE.format("no Hounsfield units")}
+
 
 class Quality(BaseModel):
     agreement: float | None  # the mean soft Dice between the views, or a single view's with itself; None once corrected
@@ -21,6 +23,7 @@ class Quality(BaseModel):
     islands_mm3: float = 0  # removed from the prediction
     corrected: bool = False  # by hand, since it was predicted
     origin: str = ""  # what a ready model's card says of its results; every table of them repeats it
+    appearance: list[float] = []  # the scan's own fingerprint
 
     def renamed(self, names: list[str]) -> "Quality":
         """With the classes' present names."""
@@ -47,8 +50,9 @@ def assess(image: Image, fused: FusedViews, counts: np.ndarray, model: Manifest)
     classes, training = model.settings.data.classes, model.fingerprint
     volumes = dict(zip(classes, (counts * image.grid.voxel_mm3).tolist(), strict=True))
     expected = training.always_present or ([] if counts.any() else list(classes))
+    appearance = image.fingerprint()
     flags = [EMPTY.format(classes[value]) for value in expected if not volumes[value]]
-    flags += [UNLIKE.format(what) for what in training.unlike(image)]
+    flags += [UNLIKE.format(what) for what in training.unlike(image.grid, appearance)]
     if model.settings.planes.window and image.scaling[0, 0] >= 0:  # neither air nor fat
         flags.append(UNLIKE.format("no Hounsfield units"))
     flags += [UNLIKE_VOLUME.format(classes[value]) for value in training.unlike_volumes(volumes)]
@@ -62,4 +66,5 @@ def assess(image: Image, fused: FusedViews, counts: np.ndarray, model: Manifest)
         unit="pixels" if image.grid.is_picture else "volume_mm3",
         volumes={classes[value]: round(volume, 3) for value, volume in volumes.items()},
         origin=model.card.origin if model.card else "",
+        appearance=appearance,
     )

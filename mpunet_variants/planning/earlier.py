@@ -5,8 +5,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from mpunet_variants.cohort.cache import Cache
 from mpunet_variants.cohort.cases import TEST, Case, read_cases
-from mpunet_variants.cohort.checking import Cohort
+from mpunet_variants.cohort.checking import Cohort, SubjectOptions
+from mpunet_variants.cohort.newcomers import with_subjects_among
+from mpunet_variants.cohort.pool import copies_of
+from mpunet_variants.cohort.survey import survey
 from mpunet_variants.errors import MpvError
 from mpunet_variants.planning.project import CASES, CONFIG, Project
 from mpunet_variants.settings.config_file import read_settings
@@ -28,7 +32,7 @@ class Earlier:
         plan = project.plan()
         earlier = cls(read_cases(project.folder / CASES), plan.cases if plan else {})
         try:
-            if not earlier._by_place(present):
+            if not earlier._by_place(present) and not all(case.labels_from for case in earlier.cases):
                 raise MpvError(f"{CASES} lists none of these files.")
             return replace(earlier, data=read_settings(project.folder / CONFIG).data)
         except MpvError as error:
@@ -41,11 +45,25 @@ class Earlier:
         return {f"data.{key}": value for key, value in values.items() if key != "channels" or value > 4}
 
     def class_names(self) -> dict[int, str]:
-        return {value: name for value, name in self.data.classes.items() if name != unnamed(value)} if self.data else {}
+        """None from a project without labels, whose classes were a model's."""
+        classes = self.data.classes if self.data and self.cases else {}
+        return {value: name for value, name in classes.items() if name != unnamed(value)}
 
     def name_new_classes(self, classes: Collection[int]) -> None:
-        if self.data and (new := [value for value in classes if value not in self.data.classes]):
+        if self.data and self.cases and (new := [value for value in classes if value not in self.data.classes]):
             warn(f"The earlier {CONFIG} lacked the classes {listed(new)}. Remove them from the new one if unwanted.")
+
+    def with_added(self, cohort: Cohort, cache: Cache) -> Cohort:
+        """With the cases that `mpv add` took in, unless the data now has them. They must be of the same data."""
+        added = [case for case in self.cases if case.labels_from] if self.data else []
+        copies, names = copies_of(added, cohort.cases), {case.name for case in cohort.cases}
+        added = [replace(case, role="") for case in added if case.name not in copies and case.name not in names]
+        if not added:
+            return cohort
+        say(f"These cases were added to the project, and stay: {listed(case.name for case in added)}.")
+        added = with_subjects_among(added, cohort.cases, SubjectOptions(), [])
+        properties = survey(cohort.cases + added, cohort.reading, cache)
+        return replace(cohort, cases=cohort.cases + added, case_properties=properties)
 
     def applied(self, cohort: Cohort, *, keep_subjects: bool) -> list[Case]:
         """A subject of a test case stays out of training, one subject's cases still are, and deleted rows stay so."""

@@ -12,7 +12,7 @@ from mpunet_variants.planes.views import THICK_RATIO, fast_views
 from mpunet_variants.planning.ct_window import ct_window
 from mpunet_variants.planning.paper_presets import knee_recipe, retina_recipe
 from mpunet_variants.planning.sides import has_handedness, has_sided_class
-from mpunet_variants.planning.sizes import SMALL_SIDE, size_for
+from mpunet_variants.planning.sizes import FEW_SCANS, SMALL_SIDE, size_for
 from mpunet_variants.settings.config_file import overridden
 from mpunet_variants.settings.schema import Data, Network, Settings
 from mpunet_variants.volumes.volume import IGNORED
@@ -25,6 +25,8 @@ SYNTHESIS_SIDE = 256  # pixels across a scan, at most
 THIN_PIXELS = 4.5  # in a picture, structures narrower than this need the full resolution
 WIDE_PIXELS = 24  # and those wider are organs, which need a wide receptive field and always lie the same way up
 DETAIL_WIDTHS = 4  # a median over this many widths passes over the widest structure
+# Pseudo-labels are only as good as the labels behind them, so with few, those of validation must join early.
+EARLY_VALIDATION = 0.8
 FEW_PIXELS = 5e5  # in a picture: further passes then cost little
 
 
@@ -37,9 +39,12 @@ def make_plan(
     views: int | None,
     seed: int,
     overrides: Mapping[str, Any],
+    has_pool: bool = False,
 ) -> Settings:
     """The same scans and arguments give the same plan on every machine."""
     values = _planned_values(scans, data, core, preset, views, seed)
+    if has_pool and preset == "fast" and len(scans) < FEW_SCANS:
+        values["training"]["last_phase"] = EARLY_VALIDATION
     values["network"] = network_settings(core, preset, values.get("network")).model_dump()
     if "augmentation.mirror" in overrides:  # whoever sets it has said what the sides mean
         values.get("search", {}).pop("sides", None)
@@ -82,9 +87,13 @@ def _fast(scans: list[CaseProperties], views: int | None, data: Data) -> dict[st
     step_mm = step_mm if thick else min(step_mm, 2 * pixel_mm)
     pixels = np.median([scan.grid.extent_mm.prod() for scan in scans]) / (pixel_mm**2 * step_mm)
     foreground = np.median([_foreground_share(scan, data) for scan in scans])
-    sides = has_handedness(scans, data.classes) and not data.names_a_side
-    localised = sides or (pixels > SEARCH_FROM_PIXELS and foreground < SEARCH_BELOW_SHARE)
-    size = size_for(side_mm / pixel_mm, [mm / pixel_mm for mm in _widths_mm(scans, data)], localised=localised)
+    is_sparse = bool(pixels > SEARCH_FROM_PIXELS and foreground < SEARCH_BELOW_SHARE)
+    # Telling sides takes a localiser, which only a large scan has anyway.
+    sides = has_handedness(scans, data.classes, beyond_doubt=not is_sparse) and not data.names_a_side
+    localised = sides or is_sparse
+    size = size_for(
+        side_mm / pixel_mm, [mm / pixel_mm for mm in _widths_mm(scans, data)], len(scans), localised=is_sparse
+    )
     coarsest = int(np.bincount([scan.grid.spacing.argmax() for scan in scans]).argmax())
     planes = {
         "views": fast_views(views or (1 if thick else 9 if small else 3), coarsest if thick else 0),
@@ -94,6 +103,7 @@ def _fast(scans: list[CaseProperties], views: int | None, data: Data) -> dict[st
         "crop": size.crop,
         "stored_slices": thick,
         "try_turns": thick,
+        "spins": size.spins if thick else (),
         "window": ct_window(scans, data),
     }
     return {

@@ -10,17 +10,19 @@ from typing import Any
 from pydantic import BaseModel
 
 from mpunet_variants.cohort.cache import Cache
-from mpunet_variants.cohort.cases import Case, read_cases
+from mpunet_variants.cohort.cases import Case, cases_bytes, no_cases, read_cases
 from mpunet_variants.cohort.layouts import Dataset, find_dataset
+from mpunet_variants.cohort.pool import pool_bytes, read_pool
 from mpunet_variants.cohort.properties import CaseProperties
 from mpunet_variants.errors import MpvError
 from mpunet_variants.networks.registry import architecture_names, network_settings
 from mpunet_variants.planning.plan import make_plan
-from mpunet_variants.settings.config_file import SECTIONS, differences, overridden, read_settings
+from mpunet_variants.settings.config_file import SECTIONS, differences, overridden, read_settings, settings_bytes
 from mpunet_variants.settings.schema import Network, Settings
 from mpunet_variants.support.console import listed, notice, say, warn
+from mpunet_variants.support.provenance import OutputFolder
 
-CONFIG, CASES, PLAN = "config.yaml", "cases.csv", "plan.json"
+CONFIG, CASES, UNLABELLED, PLAN = "config.yaml", "cases.csv", "unlabelled.csv", "plan.json"
 MODEL_NAME, CHECKPOINT = "model.mpv", "checkpoint.npz"
 
 
@@ -30,8 +32,9 @@ class Plan(BaseModel):
     written: Settings
     overrides: dict[str, Any]
     plain_network: Network
-    data: str  # relative to the project
+    data: str  # relative to the project; empty if it was made without labels
     cases: dict[str, str]  # the digest of each scan in the data
+    adapts: str = ""  # without labels: the digest of the model whose settings these are
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,29 @@ class Project:
         return Cache(self.folder / "cache")
 
     def read(self) -> tuple[Settings, list[Case]]:
-        return self.settings(), read_cases(self.folder / CASES)
+        """A project of unlabelled scans alone has no cases, and no classes until it is given a model to adapt."""
+        settings, cases = self.settings(), read_cases(self.folder / CASES)
+        if not (cases or self.pool()):
+            raise MpvError(no_cases(self.folder / CASES))
+        if cases and not settings.data.classes:
+            raise MpvError(f"{self.folder / CONFIG} lists no classes. Add the label values and their names.")
+        return settings, cases
+
+    def pool(self) -> list[Case]:
+        """The unlabelled scans."""
+        return read_pool(self.folder / UNLABELLED)
+
+    def write_plan(self, plan: Plan) -> None:
+        """Also as `config.yaml`. One that the user has edited is kept beside it."""
+        files = OutputFolder(self.folder)
+        files.write(PLAN, json.dumps(plan.model_dump(), indent=1).encode())
+        files.write(CONFIG, settings_bytes(plan.written))
+
+    def write_cases(self, cases: list[Case], pool: list[Case]) -> None:
+        files = OutputFolder(self.folder)
+        if pool or (self.folder / UNLABELLED).exists():
+            files.write(UNLABELLED, pool_bytes(pool, self.folder))
+        files.write(CASES, cases_bytes(cases, self.folder))
 
     def plan(self) -> Plan | None:
         """None in a project of format 1."""
@@ -88,8 +113,8 @@ class Project:
     def name_what_is_unused(self, cases: list[Case]) -> None:
         """Warn of scans that have joined the data since the project was made, and of edits that have no effect."""
         plan, settings = self.plan(), self.settings()
-        data = self.folder / plan.data if plan else _data_folder(cases)
-        known = {path.resolve() for case in cases for path in case.image}
+        data = (self.folder / plan.data if plan.data else None) if plan else _data_folder(cases)
+        known = {path.resolve() for case in cases + self.pool() for path in case.image}
         with suppress(MpvError, OSError):  # the data may since have been arranged otherwise
             dataset = find_dataset(data, settings.data.series) if data else Dataset()
             images = {case.name: case.image[0] for case in dataset.cases} | dataset.unlabelled
@@ -97,7 +122,7 @@ class Project:
             if new := [name for name, path in images.items() if path.resolve() not in known and name not in removed]:
                 warn(
                     f"These scans are not in {self.folder / CASES}, and are not used: {listed(new)}. To take them in, "
-                    f"run `mpv init-project {self.folder} --data {os.path.normpath(data or '')} --overwrite`."
+                    f"run `mpv add {self.folder} {os.path.normpath(data or '')}`."
                 )
         if idle := [key for key in (_edits(self._config(), plan) if plan else ()) if not _has_effect(key, settings)]:
             notice(f"With this architecture, schedule and placement, these settings have no effect: {listed(idle)}.")
@@ -152,3 +177,11 @@ def present_classes(model: Path, classes: dict[int, str]) -> dict[int, str]:
         return present
     warn(f"{folder / CONFIG} has other classes than the model, which is used as trained. Train again to apply them.")
     return classes
+
+
+def check_schedule(settings: Settings, pool: list[Case]) -> None:
+    if pool and settings.training.schedule != "linear":
+        raise MpvError(
+            "Unlabelled scans are learnt in rounds over the budget, which a schedule that stops on stalls lacks. "
+            "Use the preset fast, or do without them."
+        )

@@ -10,6 +10,7 @@ from mpunet_variants.cohort.properties import CaseProperties
 SCAN = 0  # its centre, in the place of a class
 # How many standard deviations of its voxels a class lies beside another, or the centre, in nearly every scan.
 BESIDE_CLASS, BESIDE_CENTRE, NEARLY_ALL = 2.5, 1.25, 0.9
+FAR_BESIDE_CLASS = 4  # a few hearts' ventricles pass the first bound by chance, but not this
 
 
 def _apart(scans: list[CaseProperties], a: int, b: int) -> np.ndarray:
@@ -31,20 +32,20 @@ def has_sided_class(scans: list[CaseProperties], classes: Iterable[int]) -> bool
     return any(_keeps_a_side(_apart(scans, a, b), 1, 0.75) for a, b in combinations([SCAN, *classes], 2))
 
 
-def has_handedness(scans: list[CaseProperties], classes: Collection[int]) -> bool:
+def has_handedness(scans: list[CaseProperties], classes: Collection[int], *, beyond_doubt: bool) -> bool:
     """Whether the labels of nearly every scan would show if it were mirrored."""
     foreground = [_apart(scans, value, SCAN) for value in classes]
     aside = _keeps_a_side(np.concatenate(foreground), BESIDE_CENTRE, NEARLY_ALL)  # as in one compartment
-    return aside or _side_by_side(scans, classes) is not None
+    return aside or _side_by_side(scans, classes, FAR_BESIDE_CLASS if beyond_doubt else BESIDE_CLASS) is not None
 
 
-def _side_by_side(scans: list[CaseProperties], classes: Iterable[int]) -> tuple[int, int] | None:
+def _side_by_side(
+    scans: list[CaseProperties], classes: Iterable[int], least: float = BESIDE_CLASS
+) -> tuple[int, int] | None:
     """The two classes that lie beside each other in most scans, in either order, and most clearly."""
     pairs = {pair: np.abs(_apart(scans, *pair)) for pair in combinations(classes, 2)}
     beside = [
-        p
-        for p, apart in pairs.items()
-        if 2 * len(apart) > len(scans) and _keeps_a_side(apart, BESIDE_CLASS, NEARLY_ALL)
+        p for p, apart in pairs.items() if 2 * len(apart) > len(scans) and _keeps_a_side(apart, least, NEARLY_ALL)
     ]
     return max(beside, key=lambda pair: (len(pairs[pair]), pairs[pair].min()), default=None)
 

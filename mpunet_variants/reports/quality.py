@@ -7,6 +7,7 @@ from typing import Any
 from mpunet_variants.cohort.names import printable
 from mpunet_variants.errors import MpvError
 from mpunet_variants.formats.colours import class_colours, colour_tables
+from mpunet_variants.inference.label_next import label_next
 from mpunet_variants.inference.prediction_folder import PredictionFolder, read_quality, write_classes
 from mpunet_variants.inference.quality import Quality
 from mpunet_variants.inference.review import find_review
@@ -19,22 +20,33 @@ from mpunet_variants.support.tables import table_bytes
 TABLE, PAGE = "qc.csv", "qc.html"
 
 
-def write_overview(folder: Path, data: Data) -> dict[str, Quality]:
-    """Write the class names, the quality table and page of all the folder's predictions, and the colour tables."""
+def write_overview(folder: Path, data: Data) -> tuple[dict[str, Quality], list[str]]:
+    """Write the class names, the quality table and page of all the folder's predictions, and the colour tables.
+
+    Return each case's quality, and the cases to label next.
+    """
     names = list(data.classes.values())
     predictions = PredictionFolder(folder)
     with predictions.lock():  # batches may share a folder
         write_classes(folder, data)
         scans = {case: quality.renamed(names) for case, quality in read_quality(folder).items()}
         ranked = sorted(scans.items(), key=lambda item: (_rank(item[1]), item[0]))
-        page = _page(predictions, dict(ranked), names)
-        table = table_bytes(_row(case, quality) for case, quality in ranked)
+        review, accepted = _verdicts(predictions)
+        turns = {case: turn for turn, case in enumerate(label_next(scans, accepted), 1)}
+        page = _page(predictions, dict(ranked), names, review, turns)
+        table = table_bytes(_row(case, quality) | {"label_next": turns.get(case)} for case, quality in ranked)
         for name, content in ({TABLE: table, PAGE: page} | colour_tables(data.classes)).items():
             OutputFolder(folder).write(name, content)
-    return scans
+    return scans, list(turns)
 
 
-def _page(predictions: PredictionFolder, scans: dict[str, Quality], names: list[str]) -> bytes:
+def _page(
+    predictions: PredictionFolder,
+    scans: dict[str, Quality],
+    names: list[str],
+    review: dict[str, Any],
+    turns: dict[str, int],
+) -> bytes:
     records = predictions.records()
     cases = [
         {
@@ -45,6 +57,7 @@ def _page(predictions: PredictionFolder, scans: dict[str, Quality], names: list[
             "flags": quality.flags,
             "volumes": [round(volume) for volume in quality.volumes.values()],
             "corrected": quality.corrected,
+            "turn": turns.get(case, 0),
         }
         for case, quality in scans.items()
         if case in records
@@ -57,12 +70,12 @@ def _page(predictions: PredictionFolder, scans: dict[str, Quality], names: list[
         unit="pixels" if any(quality.unit == "pixels" for quality in scans.values()) else "mm³",
         origins=dict.fromkeys(quality.origin for quality in scans.values() if quality.origin and not quality.corrected),
         folder=printable(predictions.path.resolve().name),
-        review=_verdicts(predictions),
+        review=review,
     )
 
 
-def _verdicts(predictions: PredictionFolder) -> dict[str, Any]:
-    """`review.csv` for the page, which saves every row and column again. What is wrong with it stops no prediction."""
+def _verdicts(predictions: PredictionFolder) -> tuple[dict[str, Any], list[str]]:
+    """`review.csv` for the page, which saves all of it again, and its accepted cases. Its faults stop no prediction."""
     review = find_review(predictions.path)
     digest = predictions.files().digest(review.path.name)
     saved_at = review.path.stat().st_mtime * 1000 if digest else 0
@@ -84,7 +97,7 @@ def _verdicts(predictions: PredictionFolder) -> dict[str, Any]:
             message.replace(str(review.path), review.path.name).removeprefix(f"{predictions.path}: ")
             for message in review.problems + review.remarks
         ],
-    }
+    }, review.accepted
 
 
 def _rank(quality: Quality) -> tuple[bool, float, bool, float]:

@@ -29,6 +29,7 @@ function filter() {
   const wanted = byId("search").value.toLowerCase(), [flagged, open] = [byId("flagged").checked, byId("open").checked];
   listed = CASES.filter(({ name, flags }) =>
     name.toLowerCase().includes(wanted) && (!flagged || flags.length) && !(open && verdicts.of(name)));
+  if (byId("wanted").checked) listed = listed.filter(({ turn }) => turn).sort((a, b) => a.turn - b.turn);
   byId("rows").style.height = `${listed.length * ROW_HEIGHT}px`;
   select(listed.includes(current) ? current : listed[0]);
 }
@@ -196,7 +197,7 @@ const BUTTONS = {
 for (const [id, action] of Object.entries(BUTTONS)) {
   byId(id).onclick = () => (byId(id).blur(), action()); // or Space would press it again
 }
-for (const id of ["search", "flagged", "open"]) byId(id).oninput = filter;
+for (const id of ["search", "flagged", "open", "wanted"]) byId(id).oninput = filter;
 for (const id of ["classes", "outlines", "fill"]) byId(id).onchange = drawViews;
 byId("brightness").oninput = ({ target }) => byId("views").style.setProperty("--brightness", target.value);
 byId("note").oninput = ({ target }) => current && (verdicts.setNote(current.name, target.value.trim()), sumUp());

@@ -23,7 +23,7 @@ def training_paragraph(splits: list[list[Case]], manifests: list[Manifest], plan
     """`planned` counts the trainings, finished or not. `start` is the model that they were fine-tuned from, if any."""
     started = _start(manifests[0], start)  # folds of different starts are refused
     topics: list[Callable[[Manifest], Sentence]] = [
-        *(_intensities, _planes, _context, _localiser, _sides, lambda _: started, _synthesis),
+        *(_intensities, _planes, _context, _localiser, _sides, lambda _: started, _synthesis, _pseudo_labels),
         *(_augmentation, _optimisation, _schedule, _first_phase, _last_phase),
         *(_turns, _prediction, _fusion, _islands, _arithmetic),
     ]
@@ -85,6 +85,8 @@ def _design(splits: list[list[Case]], manifests: list[Manifest], planned: int) -
         f"subjects. Folds were split by subject, with {subjects(TRAIN)} for training, {subjects(VALIDATION)} for "
         f"validation and {subjects(TEST)} for testing; each fold was planned without its test subjects."
     )
+    if marked := sum(case.began_as_prediction for case in cases):
+        text += f" The labels of {marked} of these were a model's predictions, accepted or corrected by a reader."
     return text + (f" Only {len(manifests)} of the {planned} trainings finished." if len(manifests) < planned else "")
 
 
@@ -178,6 +180,17 @@ def _synthesis(manifest: Manifest) -> Sentence:
     return (*which, " training images were synthesised from the label maps, in random contrasts") if share else ()
 
 
+def _pseudo_labels(manifest: Manifest) -> Sentence:
+    if not manifest.run.unlabelled:
+        return ()
+    used = manifest.settings.unlabelled
+    return (
+        *("training also used ", manifest.run.unlabelled, " unlabelled scans, none of a validation or test subject"),
+        *(": in rounds, the network's fused prediction, where its probability was at least ", used.confidence),
+        ", was the target for strongly augmented slices" + (", with CutMix" if used.pasting else ""),
+    )
+
+
 def _augmentation(manifest: Manifest) -> Sentence:
     settings, used = manifest.settings, manifest.settings.augmentation
     is_tilted = not (settings.planes.pictures or (settings.planes.stored_slices and len(settings.planes.views) == 1))
@@ -250,6 +263,8 @@ def _prediction(manifest: Manifest) -> Sentence:
     planes = manifest.settings.planes
     averaged = [f"patches {planes.patch_stride} pixels apart"] if planes.patch_stride else []
     averaged += [f"{planes.passes} turned or flipped copies of the image"] if planes.passes > 1 else []
+    if planes.stored_slices and planes.spins:
+        averaged.append(f"{len(planes.spins) + 1} in-plane rotations of the acquired slices")
     return (f"predictions were averaged over {' and '.join(averaged)}",) if averaged else ()
 
 

@@ -69,7 +69,6 @@ class Reading(Section):
 class Data(Reading):
     channels: int = Field(1, ge=1, le=64, description="Channels of every image.")
     classes: dict[Annotated[int, Field(gt=0, lt=2**31)], str] = Field(
-        min_length=1,
         max_length=MAX_CLASSES,
         description="Label values and their names. A value that is not listed counts as background.",
     )
@@ -139,6 +138,11 @@ class Planes(Section):
     stored_slices: bool = Field(False, description="The first view is the scan's own slices: for thick slices.")
     try_turns: bool = Field(
         False, description="With stored_slices, a doubtful scan is tried in each quarter turn; the surest counts."
+    )
+    spins: tuple[Annotated[float, Field(ge=-180, le=180)], ...] = Field(
+        (),
+        max_length=8,
+        description="With stored_slices, they are also predicted turned by these degrees, and averaged.",
     )
     views_by_scan: bool = Field(
         False, description="Each scan's views are its own axes, the coarsest first: for scans from any plane."
@@ -222,6 +226,11 @@ class Training(Section):
     minutes: float | None = Field(10, gt=0, description="Budget where `mpv train` names none; null: until it stalls.")
     batch_size: int = Field(8, ge=1, le=4096, description="Slices in a step; lowered by 2 until they fit in memory.")
     gpu_scale: int = Field(2, ge=1, le=8, description="On a GPU, the widths and the batch are this many times larger.")
+    wider_from_minutes: float | None = Field(
+        None,
+        gt=0,
+        description="On a CPU, a budget of at least this makes a new network a third wider; null: none does.",
+    )
     optimizer: Annotated[Literal["muon", "adam"], Lower] = Field("muon", description="muon or adam.")
     learning_rate: float = Field(5e-3, gt=0, description="The highest rate.")
     weight_decay: float = Field(0.03, ge=0, description="Decoupled weight decay.")
@@ -244,7 +253,7 @@ class Training(Section):
     patience: int = Field(15, ge=1, description="plateau: stop after this many epochs without improvement.")
     max_epochs: int = Field(500, ge=1, description="plateau: stop after this many epochs.")
     last_phase: float = Field(
-        0.15, ge=0, le=0.5, description="Share of the budget, after the fusion is fitted, that adds validation scans."
+        0.15, ge=0, le=0.8, description="Share of the budget, after the fusion is fitted, that adds validation scans."
     )
 
     remove_islands: bool = Field(
@@ -285,6 +294,18 @@ class Synthesis(Section):
     thick_mm: Interval = Field((2, 5.5), description="Range of the distance between thick slices.")
 
 
+class Unlabelled(Section):
+    pseudo_share: float = Field(
+        0.5, ge=0, lt=1, description="Share of a batch from unlabelled scans, where those far outnumber the labelled."
+    )
+    pseudo_from: float = Field(0.25, ge=0, lt=1, description="Share of the schedule that uses only labelled scans.")
+    pseudo_budget: float = Field(
+        0.2, gt=0, le=0.5, description="Share of the budget, at most, in which the network labels unlabelled scans."
+    )
+    confidence: float = Field(0.8, ge=0, lt=1, description="A voxel's pseudo-label counts from this mean probability.")
+    pasting: float = Field(0.5, ge=0, le=1, description="Share of slices into which a box of another is pasted.")
+
+
 class Settings(Section):
     format: int = Field(PROJECT_FORMAT, description="Version of the project's files.")
     preset: Annotated[PresetName, Lower] = Field(
@@ -298,6 +319,7 @@ class Settings(Section):
     training: Training = Training()
     search: Search = Search()
     synthesis: Synthesis = Synthesis()
+    unlabelled: Unlabelled = Unlabelled()
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

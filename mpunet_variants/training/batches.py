@@ -67,7 +67,7 @@ class Batches:
         self._cache, self._scans, self._priors, self._settings = cache, scans, priors, settings
         self._synthesiser = synthesiser or Synthesiser()
         self._poses, self._decoys = [Pose(scan.source_key in mirrored) for scan in scans], decoys
-        full = settings.augmentation
+        full, self.strength = settings.augmentation, strength
         weakened = {name: strength * getattr(full, name) for name in SCALED_BY_STRENGTH}
         weakened |= {} if strength else dict.fromkeys(KEPT_TO_THE_END, 0)
         self._augmentation = full.model_copy(update=weakened)

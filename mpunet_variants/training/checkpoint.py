@@ -13,7 +13,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
 from mpunet_variants.errors import MpvError
 from mpunet_variants.inference.fusion import Fusion
 from mpunet_variants.inference.localiser import Margins, Sides
-from mpunet_variants.inference.model_file import Origin, Validation
+from mpunet_variants.inference.model_file import Manifest, Origin, Validation
 from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.files import atomic
@@ -44,6 +44,23 @@ class Progress(BaseModel):
     stalled_epochs: int = 0
 
 
+class PseudoLabelled(BaseModel):
+    index: int  # in the pool
+    agreement: float | None  # None for a scan that cannot be used
+    mirrored: bool = False
+
+
+class Round(BaseModel):
+    """A stretch of training in which one state of the network has labelled some of the unlabelled scans."""
+
+    first: int = 0  # how many scans earlier rounds went through
+    start: float = 0  # of the schedule
+    end: float | None = None  # not known until its scans are labelled
+    scans: list[PseudoLabelled] = []
+    cost: float = 0  # of labelling them, as a share of the budget
+    used: list[int] = []  # the scans that earlier rounds and this one trained on
+
+
 class State(BaseModel):
     """All of a checkpoint that is not an array."""
 
@@ -53,6 +70,7 @@ class State(BaseModel):
     minutes: float | None
     steps: int | None
     scale: int  # of widths and batch: above 1 if the run began on a GPU
+    wider: bool = False  # whether its first budget made the network so
     mixed_precision: bool
     origin: Origin | None
     seconds: float = 0
@@ -61,6 +79,8 @@ class State(BaseModel):
     margins: Margins | None = None
     sides: Sides | None = None
     main: Progress | None = None
+    round: Round | None = None
+    adapted: Manifest | None = None  # without labels: the start's, which stands for all that labels would teach
     validation_seconds: float = 0
     agreements: list[list[float]] = []  # of each validation scan so far
     validation: Validation | None = None
@@ -83,12 +103,14 @@ class Checkpoint:
     variables: Weights = field(default_factory=list)  # of the network in training, and of its optimiser
     kept_weights: Weights = field(default_factory=list)  # its best, or their running mean
     localiser: Exported | None = None
+    teacher: bytes = b""  # the graph that labels the round's scans
     samples: list[FusionSamples] = field(default_factory=list)  # of each validation scan so far
     island_gains: list[np.ndarray] = field(default_factory=list)  # likewise
 
     def save(self, path: Path) -> None:
         groups = {name: getattr(self, attribute) for attribute, name in _PLAIN_GROUPS.items()}
         groups["scout"] = [np.frombuffer(part, np.uint8) for part in self.localiser or ()]
+        groups["teacher"] = [np.frombuffer(self.teacher, np.uint8)] if self.teacher else []
         groups["votes"] = [array for samples in self.samples for array in samples]
         arrays = {f"{name}.{index}": array for name, group in groups.items() for index, array in enumerate(group)}
         state = np.frombuffer(self.state.model_dump_json().encode(), np.uint8)
@@ -115,6 +137,7 @@ class Checkpoint:
         return cls(
             state,
             localiser=Exported(*(part.tobytes() for part in groups["scout"])) if groups["scout"] else None,
+            teacher=b"".join(part.tobytes() for part in groups["teacher"]),
             samples=[FusionSamples(*votes[start : start + parts]) for start in range(0, len(votes), parts)],
             **{attribute: groups[name] for attribute, name in _PLAIN_GROUPS.items()},
         )

@@ -53,7 +53,8 @@ def choose_fusions(
 ) -> tuple[list[Fusion], Validation]:
     """Return a fusion for each number of views, and the scores of the full one beside its rivals.
 
-    A fit must beat averaging by more than `least_gain`. With `thick_slices`, so must each further view.
+    A fit must beat averaging by more than `least_gain`. With `thick_slices`, so must each further view. A `least_gain`
+    is for a network that trains on: what a fit gains on one view, by moving its thresholds, then does not count.
     """
     _, views, classes = scans[0].probabilities.shape
     sample = FusionSamples.joined(scans).thinned(max(100 * classes, FIT_VALUES // (views * classes)))
@@ -68,11 +69,13 @@ def choose_fusions(
 
     # A fit would learn never to predict a class that validation lacks.
     shows_every_class = len(np.unique(sample.reference)) == classes
-    fusions: list[Fusion] = []
+    fusions, of_thresholds = list[Fusion](), 0.0
     for count in range(1, views + 1):
         average = Fusion.average(count, classes)
         fitted = fit_fusion(sample, count) if may_fit and shows_every_class else average
-        best = fitted if fitted.used_views and score(fitted) > score(average) + least_gain else average
+        gain = score(fitted) - score(average) if fitted.used_views else 0
+        of_thresholds = max(0, gain) if least_gain and count == 1 else of_thresholds
+        best = fitted if gain > least_gain + of_thresholds else average
         if thick_slices and fusions and score(best) <= score(fusions[-1]) + least_gain:
             best = fusions[-1].with_unused_view()
         fusions.append(best)

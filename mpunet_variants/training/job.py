@@ -9,7 +9,9 @@ from mpunet_variants.cohort.cache import Cache
 from mpunet_variants.cohort.cases import TRAIN, VALIDATION, Case
 from mpunet_variants.cohort.fingerprint import fingerprint_of
 from mpunet_variants.cohort.layouts import has_channel_files, shared_contrasts
+from mpunet_variants.cohort.pool import for_training
 from mpunet_variants.cohort.properties import CaseProperties
+from mpunet_variants.cohort.splitting import without_tests
 from mpunet_variants.errors import MpvError
 from mpunet_variants.formats.reading import errors_about
 from mpunet_variants.inference.localiser import Localiser
@@ -27,8 +29,8 @@ from mpunet_variants.inference.model_file import (
 from mpunet_variants.planes.views import check_extent
 from mpunet_variants.planning.descriptions import describe_budget, describe_plan
 from mpunet_variants.planning.plan import localiser_settings
-from mpunet_variants.planning.project import CASES, CHECKPOINT, CONFIG, MODEL_NAME
-from mpunet_variants.settings.config_file import changed
+from mpunet_variants.planning.project import CASES, CHECKPOINT, CONFIG, MODEL_NAME, UNLABELLED, check_schedule
+from mpunet_variants.settings.config_file import changed, differences
 from mpunet_variants.settings.schema import Settings
 from mpunet_variants.support.console import listed, say, warn
 from mpunet_variants.support.files import digest_text
@@ -36,12 +38,15 @@ from mpunet_variants.support.machine import cores, nvidia_gpus
 from mpunet_variants.support.provenance import OutputFolder
 from mpunet_variants.support.tables import table_bytes
 from mpunet_variants.synthesis.synthesiser import Synthesiser
-from mpunet_variants.training.checkpoint import Checkpoint, State
+from mpunet_variants.training.checkpoint import Checkpoint, Exported, State
 from mpunet_variants.training.checkpointer import Checkpointer
 from mpunet_variants.training.data import TrainingData
 from mpunet_variants.training.history import HISTORY, HISTORY_PLOT
 from mpunet_variants.training.in_effect import edits_since, in_effect
+from mpunet_variants.training.rounds import POOL, NothingToLearnError, Pool
 from mpunet_variants.training.starting_model import StartingModel
+
+KEPT_WITHOUT_LABELS = "planes.views", "planes.context", "search.", "data.channels"
 
 
 def discard_checkpoint(folder: Path) -> None:
@@ -77,21 +82,25 @@ class Job:
 
     folder: Path
     settings: Settings
-    cases: list[Case]
+    cases: list[Case]  # none, to adapt `start` to the unlabelled scans
     case_properties: dict[str, CaseProperties]
     cache: Cache
     start: StartingModel | None = None
     # A fold's settings are planned anew each time. Against an earlier release's, only these keys must still agree.
     chosen_keys: Collection[str] | None = None
     synthesiser: Synthesiser = field(default_factory=Synthesiser)
+    unlabelled: list[Case] = field(default_factory=list)  # those of subjects that are held out are not used
 
     def __post_init__(self) -> None:
-        self.cases = sorted(self.cases, key=lambda case: case.name)  # sorting the table must not change the run
+        self.unlabelled = for_training(self.unlabelled, self.cases)
+        # Sorting the table must not change the run.
+        self.cases = sorted(without_tests(self.cases), key=lambda case: case.name)
         self._training, self._validation = (
             [self.case_properties[case.name] for case in self.cases if case.role == role]
             for role in (TRAIN, VALIDATION)
         )
-        self._data_digest = digest_text([[case.key for case in cases] for cases in (self._training, self._validation)])
+        keys = [[case.key for case in cases] for cases in (self._training, self._validation)]
+        self.data_digest = digest_text(keys + [[case.name for case in self.unlabelled]] * bool(self.unlabelled))
 
     def is_finished(self) -> bool:
         """Raises if the finished model belongs to other settings or data. Renamed classes reach it here."""
@@ -112,7 +121,9 @@ class Job:
         from mpunet_variants.networks.backend import GPU_FAILURE, ON_GPU, keras, on_device
         from mpunet_variants.training.pipeline import run_pipeline
 
-        checkpoint = resumed or self._new_checkpoint(on_gpu=ON_GPU)
+        checkpoint = resumed or self._new_checkpoint(
+            None if steps else minutes or self.settings.training.minutes, on_gpu=ON_GPU
+        )
         state = checkpoint.state
         if minutes or steps:
             state.minutes, state.steps = minutes, steps
@@ -128,33 +139,56 @@ class Job:
         with checkpointer.signals_deferred(), on_device():
             checkpointer.save()  # from here on, `mpv train` continues this run rather than finding an older model
             data = TrainingData(state.settings, self.cache, self._training, self._validation, {}, self.synthesiser)
-            trained = run_pipeline(
-                data, checkpointer, lambda p: files.write(HISTORY, table_bytes(p.history), durable=False)
-            )
-            manifest = self._manifest(state, checkpointer.seconds, trained.parameters, device)
+            pool = Pool(self.unlabelled, self.folder / POOL, {scan.digest for scan in self.case_properties.values()})
+            try:
+                trained = run_pipeline(
+                    data, pool, checkpointer, lambda p: files.write(HISTORY, table_bytes(p.history), durable=False)
+                )
+            except NothingToLearnError:  # resuming could only end in the same way
+                discard_checkpoint(self.folder)
+                pool.clear()
+                raise
+            manifest = self._manifest(checkpointer, trained.parameters, trained.pseudo_labelled, device)
             members = dict(zip((NETWORK, WEIGHTS), trained.network, strict=True))
             members |= dict(zip((LOCALISER, LOCALISER_WEIGHTS), checkpoint.localiser or (), strict=False))
             if trained.quantised:
                 members[QUANTISED], manifest = trained.quantised, manifest.model_copy(update={"quantised": True})
             files.write(MODEL_NAME, model_bytes(manifest, members))
             (self.folder / CHECKPOINT).unlink()
+            pool.clear()
         if state.minutes and (taken := checkpointer.seconds / 60) > state.minutes + 1 / 60:
             warn(f"Start-up and validation did not fit in {state.minutes:g} minutes; it took {taken:.1f}.")
         return manifest
 
-    def _new_checkpoint(self, *, on_gpu: bool) -> Checkpoint:
-        origin, weights, localiser_weights = self.start or (None, [], [])
+    def _new_checkpoint(self, minutes: float | None, *, on_gpu: bool) -> Checkpoint:
+        origin, weights, localiser_weights, file = self.start or (None, [], [], None)
         scale = self.settings.training.gpu_scale if on_gpu else 1
+        wider = not (on_gpu or origin) and (minutes or 0) >= (self.settings.training.wider_from_minutes or math.inf)
         state = State(
-            settings=in_effect(self.settings, scale, origin),
+            settings=in_effect(self.settings, scale, origin, wider=wider),
             origin=origin,
-            data_digest=self._data_digest,
+            data_digest=self.data_digest,
             minutes=self.settings.training.minutes,
             steps=None,
             scale=scale,
+            wider=wider,
             mixed_precision=on_gpu,
         )
-        return Checkpoint(state, list(weights), list(localiser_weights))
+        if self.cases or not file:
+            return Checkpoint(state, list(weights), list(localiser_weights))
+        # Only labels could improve on its localiser, its fusion and its rules for islands.
+        theirs = state.adapted = file.manifest
+        if altered := [
+            key for key in differences(state.settings, theirs.settings) if key.startswith(KEPT_WITHOUT_LABELS)
+        ]:
+            raise MpvError(
+                f"Without labels, these must stay as the model has them: {listed(altered)}. Undo that in {CONFIG}."
+            )
+        state.stage, state.fusions, state.postprocessing = "main", theirs.fusions, theirs.postprocessing
+        if not theirs.localiser:
+            return Checkpoint(state, list(weights))
+        state.margins, state.sides = theirs.localiser.margins, theirs.localiser.sides
+        return Checkpoint(state, list(weights), localiser=Exported(file.read(LOCALISER), file.read(LOCALISER_WEIGHTS)))
 
     def _resumed(self) -> Checkpoint:
         """With the class names and the budget that the settings have now."""
@@ -169,12 +203,13 @@ class Job:
     def _check_unchanged(self, used: Settings, run: State | TrainingRun, name: str) -> None:
         if self.start and self.start.origin.digest != (run.origin.digest if run.origin else None):
             raise MpvError(f"{self.folder / name} did not start from that model. To replace it, add --restart.")
-        keys = edits_since(self.settings, used, run.scale, run.origin)
+        keys = edits_since(self.settings, used, run)
         if self.chosen_keys is not None and used.format < self.settings.format:
             keys = {key for key in keys if key in self.chosen_keys or key.startswith(("data.", "seed"))}
-        if keys or run.data_digest != self._data_digest:
+        if keys or run.data_digest != self.data_digest:
+            tables = f"{CASES} or {UNLABELLED}" if self.unlabelled else CASES
             what = f"settings in {CONFIG} ({listed(sorted(keys))})"
-            what = what if run.data_digest == self._data_digest else f"scans, labels or roles in {CASES}"
+            what = what if run.data_digest == self.data_digest else f"scans, labels or roles in {tables}"
             raise MpvError(
                 f"The {what} have changed since {self.folder / name} was made. "
                 "Undo the change, or train again from nothing with --restart."
@@ -182,6 +217,7 @@ class Job:
 
     def _check_cases(self) -> None:
         data, values = self.settings.data, set[int]()
+        check_schedule(self.settings, self.unlabelled)
         for case in self.cases:
             values.update(self.case_properties[case.name].values)
             with errors_about(case.image[0]):
@@ -189,13 +225,19 @@ class Job:
         if unlisted := sorted(values - {*data.classes, data.ignore_label}):
             warn(f"The labels {listed(unlisted)} are not among the classes in {CONFIG}, so they are background.")
 
-    def _manifest(self, state: State, seconds: float, parameters: int, device: str) -> Manifest:
+    def _manifest(
+        self, checkpointer: Checkpointer, parameters: int, pseudo_labelled: list[CaseProperties], device: str
+    ) -> Manifest:
+        state = checkpointer.checkpoint.state
         assert state.main and state.validation
-        settings, channel_files = state.settings, all(map(has_channel_files, self.cases))
-        cases = [self.case_properties[case.name] for case in self.cases]
+        settings, files, adapted = state.settings, self.cases or self.unlabelled, state.adapted
+        scans = [self.case_properties[case.name] for case in self.cases] + pseudo_labelled
         masked = any(case.mask for case in self.cases if case.role == VALIDATION)
         fingerprint = fingerprint_of(
-            cases, list(settings.data.classes), channel_files=channel_files, contrasts=shared_contrasts(self.cases)
+            scans,
+            list(settings.data.classes),
+            channel_files=all(map(has_channel_files, files)),
+            contrasts=shared_contrasts(files),
         )
         if settings.synthesis.share:
             spacing_mm = settings.planes.pixel_mm / 3, settings.synthesis.thick_mm[1]
@@ -204,20 +246,25 @@ class Job:
             settings=settings,
             fusions=state.fusions,
             localiser=Localiser(settings=localiser_settings(settings), margins=state.margins, sides=state.sides)
-            if state.localiser
+            if checkpointer.checkpoint.localiser
             else None,
             fingerprint=fingerprint,
             validation=state.validation.model_copy(update={"masked": masked}),
             postprocessing=state.postprocessing,
+            least_agreement=adapted.least_agreement if adapted else 0,
+            card=adapted.card.adapted() if adapted and adapted.card else None,
             run=TrainingRun(
                 budget=(state.minutes, state.steps),
                 steps=state.main.step,
-                seconds=seconds,
+                seconds=checkpointer.seconds,
                 waiting_seconds=state.main.waiting_seconds,
                 parameters=parameters,
                 device=device,
                 scale=state.scale,
+                wider=state.wider,
                 origin=state.origin,
-                data_digest=self._data_digest,
+                labelled=len(self.cases),
+                unlabelled=len(state.round.used) if state.round else 0,
+                data_digest=self.data_digest,
             ),
         )

@@ -3,11 +3,12 @@
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 import numpy as np
 
+from mpunet_variants.networks.onnx_export import to_onnx
 from mpunet_variants.support.console import progress, say
 from mpunet_variants.support.machine import cores
 from mpunet_variants.training.batches import TRAINING_STREAM, VALIDATION_STREAM, Batch, Batches
@@ -15,6 +16,8 @@ from mpunet_variants.training.budget import Budget
 from mpunet_variants.training.checkpoint import Progress
 from mpunet_variants.training.checkpointer import Checkpointer
 from mpunet_variants.training.fusion_samples import dice_of
+from mpunet_variants.training.mixing import MixedBatches
+from mpunet_variants.training.rounds import Rounds
 from mpunet_variants.training.trainer import OutOfMemoryError, Trainer, non_finite, smaller_batch
 
 CORES_PER_SAMPLER = 4
@@ -29,6 +32,7 @@ class Loop:
     checkpointer: Checkpointer
     budget: Budget
     after_epoch: Callable[[Progress], object] = lambda _: None
+    rounds: Rounds | None = None  # where there are unlabelled scans
 
     def run(self, title: str, batches: Batches, validation: Batches | None = None, until: float = 1) -> None:
         """Train until that fraction of the schedule, or until validation stalls."""
@@ -40,11 +44,17 @@ class Loop:
             def order(step: int) -> Future[Batch]:
                 key = step, state.batch_size, state.foreground
                 return ahead.get(key) or ahead.setdefault(
-                    key, sampler.submit(batches.draw, (TRAINING_STREAM, step), *key[1:])
+                    key, sampler.submit(source.draw, (TRAINING_STREAM, step), *key[1:])
                 )
 
-            previous = time.monotonic()
+            source: Batches | MixedBatches = batches
+            previous, is_mixed = time.monotonic(), False
             while state.fraction < until and not self._stalled():
+                if self.rounds and (not is_mixed or self.rounds.is_over(state.fraction)):
+                    wait(ahead.values())
+                    ahead.clear()
+                    source = self._mixed(self.rounds, batches, lambda note: update(self._shown_fraction(), note))
+                    previous, is_mixed = time.monotonic(), True
                 began = time.monotonic()
                 batch = order(state.step).result()
                 for key in [key for key in ahead if key[0] <= state.step]:
@@ -59,10 +69,9 @@ class Loop:
                     state.step_seconds += now - began
                 state.fraction = self.budget.advanced(state, max(1e-4, now - previous))
                 previous = now
-                if (
-                    state.fraction > (1 - AVERAGED_SHARE) * pause
-                    and until == pause < 1
-                    and state.step % AVERAGE_EVERY == 0
+                pausing = state.fraction > (1 - AVERAGED_SHARE) * pause and until == pause < 1
+                if state.step % AVERAGE_EVERY == 0 and (
+                    pausing or (self.rounds and self.rounds.averages(state.fraction))
                 ):
                     self._average_weights()
                 if len(state.epoch_losses) * state.batch_size >= self.trainer.settings.training.epoch_slices:
@@ -77,6 +86,13 @@ class Loop:
         if checkpoint.kept_weights:
             self.trainer.network.set_weights(checkpoint.kept_weights)
         checkpoint.kept_weights, checkpoint.variables = [], self.trainer.state()
+        self.state.averaged = 0
+
+    def _mixed(self, rounds: Rounds, labelled: Batches, tell: Callable[[str], object]) -> Batches | MixedBatches:
+        if rounds.is_over(self.state.fraction):
+            self.take_kept_weights()
+            rounds.begin(to_onnx(self.trainer.network), self.state.fraction)
+        return rounds.mixed(labelled, tell)
 
     def _step(self, batch: Batch) -> bool:
         state = self.state

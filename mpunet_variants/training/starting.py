@@ -49,10 +49,14 @@ def start_trainer(data: TrainingData, checkpoint: Checkpoint, *, localiser: bool
     if progress:
         trainer.restore(checkpoint.variables)
     else:
-        set_head_bias(trainer.network, data.class_frequencies())
-        if weights := checkpoint.start_localiser_weights if localiser else checkpoint.start_weights:
-            _take_over(trainer, data, checkpoint, weights, localiser=localiser)
-            weights.clear()
+        weights = checkpoint.start_localiser_weights if localiser else checkpoint.start_weights
+        if state.adapted:
+            trainer.network.set_weights(weights)
+        else:
+            set_head_bias(trainer.network, data.class_frequencies())
+            if weights:
+                _take_over(trainer, data, checkpoint, weights, localiser=localiser)
+        weights.clear()
         progress = Progress(batch_size=training.batch_size, foreground=training.foreground)
         checkpoint.variables = trainer.state()
         setattr(state, "localiser" if localiser else "main", progress)

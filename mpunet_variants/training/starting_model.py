@@ -18,14 +18,19 @@ from mpunet_variants.support.files import PathLike
 from mpunet_variants.training.checkpoint import Weights
 
 
+def starting_file(model: PathLike) -> ModelFile:
+    return ModelFile.open(model_paths(model)[0] if is_builtin(model) else model)
+
+
 class StartingModel(NamedTuple):
     origin: Origin
     weights: Weights
     localiser_weights: Weights
+    file: ModelFile
 
     @classmethod
-    def open(cls, model: PathLike, settings: Settings) -> "StartingModel":
-        file = ModelFile.open(model_paths(model)[0] if is_builtin(model) else model)
+    def open(cls, model: PathLike, settings: Settings, *, is_own: bool = False) -> "StartingModel":
+        file = starting_file(model)
         theirs, ours, localiser = file.manifest.settings.network.core, settings.network.core, file.manifest.localiser
         # A user's own architecture is imported, which a model file must never bring about.
         if theirs != ours and (ours != Network().core or theirs not in architecture_names()):
@@ -36,6 +41,7 @@ class StartingModel(NamedTuple):
             digest=models_digest([file]),
             settings=file.manifest.settings,
             localiser=localiser.settings if localiser else None,
+            is_own=is_own,
         )
         wanted = localiser and settings.search.block_mm
-        return cls(origin, file.weights(), file.weights(LOCALISER_WEIGHTS) if wanted else [])
+        return cls(origin, file.weights(), file.weights(LOCALISER_WEIGHTS) if wanted else [], file)

@@ -14,7 +14,8 @@ from mpunet_variants.inference.model_file import Validation
 from mpunet_variants.inference.postprocessing import Postprocessing
 from mpunet_variants.inference.predictors import Predictor
 from mpunet_variants.support.console import progress
-from mpunet_variants.training.budget import validation_seconds
+from mpunet_variants.training.budget import AGREEMENT_SCANS, LATE_VALIDATION, validation_seconds
+from mpunet_variants.training.checkpoint import State
 from mpunet_variants.training.checkpointer import Checkpointer
 from mpunet_variants.training.data import TrainingData
 from mpunet_variants.training.fusion_fit import LEAST_SCANS, choose_fusions, views_needed
@@ -54,15 +55,33 @@ def validate(data: TrainingData, predictor: Predictor, checkpointer: Checkpointe
     may_fit = not (settings.planes.pictures or settings.planes.views_by_scan)
     # A fit to one or two scans learns their oddities: it thins or thickens every other scan's classes.
     may_fit &= not settings.training.last_share or len(checkpoint.samples) >= LEAST_SCANS
+    # Nor does a fit suit the network after most of its training, or hold for scans that it has not learnt.
+    may_fit &= settings.training.last_share <= LATE_VALIDATION and not (state.origin and state.origin.is_own)
     fusions, scores = choose_fusions(
         checkpoint.samples, least_gain=least_gain, thick_slices=settings.planes.stored_slices, may_fit=may_fit
     )
     if state.agreements:
-        scores = scores.model_copy(update={"agreement": tuple(np.median(state.agreements, axis=0).round(4).tolist())})
+        scores = _with_agreement(scores, state.agreements)
     if settings.training.drop_views:
         scores = scores.model_copy(update={"views_needed": views_needed(checkpoint.samples, fusions)})
     rules = without_losses(state.postprocessing, checkpoint.island_gains) if state.postprocessing else None
     return Validated(fusions, scores, rules)
+
+
+def with_agreement_on(
+    scores: Validation, pseudo: TrainingData, predictor: Predictor, expected: list[int], state: State
+) -> Validation:
+    """After an early validation, the final network's usual agreement is taken from unlabelled scans."""
+    agreements, end = [], time.monotonic() + validation_seconds(state) / 2
+    for case in pseudo.training[:AGREEMENT_SCANS]:
+        agreements.append(_predicted(pseudo, case, predictor, state.margins, expected).agreements(expected))
+        if time.monotonic() > end:
+            break
+    return _with_agreement(scores, agreements) if agreements else scores
+
+
+def _with_agreement(scores: Validation, agreements: list[list[float]]) -> Validation:
+    return scores.model_copy(update={"agreement": tuple(np.median(agreements, axis=0).round(4).tolist())})
 
 
 def _predicted(
@@ -70,7 +89,7 @@ def _predicted(
 ) -> SampleCollector:
     image, priors = data.image(case), data.priors_of(case)
     view_probabilities = partial(predictor.view_probabilities, image, priors)
-    most_bytes = SAMPLES_BYTES // len(data.validation)
+    most_bytes = SAMPLES_BYTES // len(data.validation or data.training)
     new = partial(SampleCollector, predictor, view_probabilities, data.reference(case), most_bytes)
     start = start_region(image.grid, data.settings, margins, priors) or predictor.start_region(image)
     return label_scan(image.grid, start, expected, new, partial(predictor.search, image, priors))[0]

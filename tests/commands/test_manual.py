@@ -33,6 +33,9 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_phantoms(Path("knees"), range(4), (3, 3, 3))
     shutil.copytree("knees", "new_cohort")
+    write_phantoms(Path("more_knees"), range(4, 6), (3, 3, 3))
+    write_phantoms(Path("more_scans"), range(6, 8), (3, 3, 3))
+    shutil.rmtree("more_scans/labels")
     shutil.copytree("knees/labels", "nnunet_predictions")
     Path("new_scans").mkdir()
     shutil.copy("knees/images/phantom_000.nii.gz", "new_scans/knee.nii.gz")
@@ -71,7 +74,10 @@ def test_the_notebook_runs(tmp_path, monkeypatch):
 
 
 def test_the_commands_run_and_name_the_next_step(files):
-    """In the manual's order, with tiny networks and budgets. Clusters, the demo and benchmarks are only parsed."""
+    """In the manual's order, with tiny networks and budgets. Clusters, the demo and benchmarks are only parsed.
+
+    The tutorial needs whole knees, and has its own test.
+    """
     order = re.findall(r"^\| \[.*?\]\((docs/\w+\.md)\)", PAGES[0].read_text(), re.MULTILINE)
     assert sorted(ROOT / page for page in order) == PAGES[1:]
     lines = [
@@ -83,7 +89,7 @@ def test_the_commands_run_and_name_the_next_step(files):
     for page, line in lines:
         name, *words = shlex.split(re.sub(r"--minutes [\d.]+", "--steps 10", line), comments=True)
         context = COMMANDS[name].make_context(name, words + extra.get(name, []))
-        if name != "demo" and "--cluster" not in words and page != "docs/benchmarks.md":
+        if name != "demo" and "--cluster" not in words and page not in ("docs/benchmarks.md", "docs/tutorial.md"):
             assert "Next" in printed(COMMANDS[name].invoke, context).splitlines()[-1], line
     assert {line.split()[0] for _, line in lines} == set(COMMANDS)
 

@@ -11,6 +11,7 @@ from helpers import ORDERS, TINY, dice, printed, random_affine, world_of, write_
 from mpunet_variants import MpvWarning
 from mpunet_variants.inference.localiser import Sides
 from mpunet_variants.inference.posing import judged_side
+from mpunet_variants.planes.region import Region
 from mpunet_variants.planes.views import view_steps
 
 SMALL = TINY | {"levels": 3, "block_mm": 2.4, "budget": 0.4}
@@ -103,6 +104,31 @@ def test_thick_slices_are_turned_until_the_network_is_surest(tmp_path):
     segmenter = mpv.Segmenter(mpv.train(tmp_path / "project", steps=250))
     image, labels, affine = stacked_twins(50)
     assert min(predicted(segmenter, (np.rot90(image, k), np.rot90(labels, k), affine))[0] for k in (0, 1, 3)) > 0.8
+
+
+def test_spun_slices_are_mapped_back_to_where_they_came_from(tmp_path):
+    data = write_blobs(tmp_path / "data", range(6), stacked_twins)
+    mpv.init_project(tmp_path / "project", data, settings=TINY | {"levels": 3, "crop": 32, "spins": [-20, 20]})
+    segmenter, (image, labels, affine) = mpv.Segmenter(mpv.train(tmp_path / "project", steps=250)), stacked_twins(50)
+    scan = mpv.Image.from_array(image, mpv.Grid(image.shape, affine))
+    region = Region.whole(scan.grid)
+    spun = [segmenter.predictor.spun(scan, None, region, 0, degrees) for degrees in (0, -20, 20)]
+    np.testing.assert_allclose(
+        segmenter.predictor.view_probabilities(scan, None, region, 0), np.mean(spun, 0), atol=1e-6
+    )
+    for rows in spun:
+        region.put(canvas := region.canvas(np.uint8), rows.argmax(axis=1))
+        assert dice(region.cropped(canvas) > 0, labels > 0, True) > 0.85
+    assert not np.allclose(spun[0], spun[1], atol=0.01)
+
+
+def test_neighbours_that_lie_side_by_side_by_chance_plan_no_localiser(tmp_path):
+    def touching(seed):
+        image, _, affine = joint(seed)
+        x, y, z = np.moveaxis(world_of(image.shape, affine), -1, 0)
+        return image, np.where((abs(x) < 9) & (np.hypot(y, z) < 4), 1 + (x > 0), 0).astype(np.uint8), affine
+
+    assert not mpv.init_project(tmp_path / "p", write_blobs(tmp_path / "data", range(4), touching)).search.block_mm
 
 
 def test_oblique_thick_slices_are_seen_alike_whichever_axis_is_nearest(tmp_path):

@@ -9,7 +9,6 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
-from knee_phantom import FEMORAL_MM, LATERAL, LATERAL_MM, MEDIAL, MEDIAL_MM, NAMES, PATELLAR_MM, image, knee
 from nibabel.affines import from_matvec
 from scipy.optimize import curve_fit
 from scipy.spatial.transform import Rotation
@@ -17,6 +16,7 @@ from typer.main import get_command
 
 import mpunet_variants as mpv
 from helpers import printed, save
+from knee_phantom import FEMORAL_MM, LATERAL, LATERAL_MM, MEDIAL, MEDIAL_MM, NAMES, PATELLAR_MM, image, knee
 from mpunet_variants import MpvError, MpvWarning
 from mpunet_variants.cli.app import app
 from mpunet_variants.formats.objects import source_of

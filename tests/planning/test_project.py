@@ -110,3 +110,10 @@ def test_new_scans_in_the_data_folder_are_named(project, data):
     (data / "labels/case_8.nii.gz").unlink()
     with pytest.warns(MpvWarning, match="not used: case_7, case_8"):
         mpv.train(project, steps=1)
+
+
+def test_a_long_budget_widens_the_network_and_is_no_edit(blobs, tmp_path):
+    mpv.init_project(tmp_path, blobs, views=1, settings=TINY | {"width": 6, "wider_from_minutes": 0.02})
+    mpv.train(tmp_path, minutes=0.02)
+    assert mpv.info(tmp_path).settings.network.width == 8
+    assert "already trained" in printed(mpv.train, tmp_path)

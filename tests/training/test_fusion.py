@@ -57,6 +57,16 @@ def test_views_across_thick_slices_are_dropped_unless_they_help():
     assert np.mean(scores.fusion) >= np.mean(scores.views[0]) > np.mean(scores.average)
 
 
+def test_a_fit_that_only_moves_thresholds_is_not_kept_for_a_network_that_trains_on():
+    def timid(logits, reference):
+        logits[..., 0] += 3
+
+    scans = [votes(0, spoil=timid)]
+    assert choose_fusions(scans)[0][0].fitted
+    assert not choose_fusions(scans, least_gain=0.005)[0][0].fitted
+    assert choose_fusions([votes(0, spoil=blind_to_class_2)], least_gain=0.005)[0][-1].fitted
+
+
 def test_the_formula():
     p = np.random.default_rng(0).random((2, 5, 3), np.float32)
     fusion = Fusion(weights=[[1, 2, 3], [4, 5, 6]], bias=[0.1, 0.2, 0.3], fitted=True)

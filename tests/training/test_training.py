@@ -38,7 +38,7 @@ def test_the_demo_learns_its_phantoms(tmp_path):
 
 
 def test_training_leaves_a_history_and_no_checkpoint(trained):
-    assert history_of(trained)[-1]["step"] == "300"
+    assert history_of(trained)[-1]["step"] == "400"
     assert (trained / "history.png").exists()
     assert not (trained / "checkpoint.npz").exists()
 
