@@ -49,7 +49,7 @@ def unseen(tmp_path_factory):
 def trained(tmp_path_factory):
     """A project that has learnt the blobs. Some scans are tight, or it would miss a bar near the scan's edge."""
     project, scans = tmp_path_factory.mktemp("trained"), tmp_path_factory.mktemp("many")
-    write_blobs(scans, range(16), lambda seed: blob_scan(seed, (22, 24 - 5 * (seed % 2), 20)))
+    write_blobs(scans, range(16), lambda seed: blob_scan(seed, (22, 19 if seed >= 8 else 24, 20)))
     gentle = {"batch_size": 16, "scanner": 0, "posed": 0.5, "elastic_probability": 1 / 3}  # for so few steps
     settings = TINY | gentle | {"classes.5": "ball", "levels": 3, "foreground": 0.5}
     mpv.init_project(project, scans, views=4, settings=settings)

@@ -5,6 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 
@@ -176,7 +177,7 @@ class Batch:
                 contents = digest_text(contents, self._orientation)  # which is then part of the input
         names = self._names(case, paths)
         scan = path_cell(paths, self.folder.path)
-        scan = scan if without_patient_name(scan, paths[0]) == scan else ""
+        scan = quote(scan, errors="surrogateescape") if without_patient_name(scan, paths[0]) == scan else ""
         return Record(recipe=recipe, input_path=place_of(paths), input_contents=contents, scan=scan, names=names)
 
     def _names(self, case: str, scan: tuple[Path, ...]) -> list[str]:

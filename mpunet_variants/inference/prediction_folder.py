@@ -31,7 +31,7 @@ class Record(BaseModel):
     recipe: str  # a digest of the model and of the options that affect the labels
     input_path: str  # digests too
     input_contents: str
-    scan: str = ""  # its files, from the folder; not where their path shows a patient's name
+    scan: str = ""  # its files, from the folder and percent-encoded; not where their path shows a patient's name
     names: list[str] = []  # of its files in the folder, the label map first
     quality: Quality | None = None
     # Format 1 held the files' digests here, and those of the files that they replaced.

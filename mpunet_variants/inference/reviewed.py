@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from mpunet_variants.cohort.cases import ACCEPTED, CORRECTED, Case, located
 from mpunet_variants.errors import MpvError, raise_all
@@ -92,7 +93,8 @@ class Reviewed:
 
     def _scan(self, name: str, record: Record, candidates: list[Case]) -> Case | None:
         """The scan with the contents that were predicted. The likeliest are read first."""
-        recorded = [Case(name, located(record.scan, self.folder), ())] if record.scan else []
+        files = located(unquote(record.scan, errors="surrogateescape"), self.folder)
+        recorded = [Case(name, files, ())] if files else []
         likely = [case for case in candidates if case.name == name or place_of(case.image) == record.input_path]
         for case in (*likely, *recorded):
             with suppress(MpvError, OSError):

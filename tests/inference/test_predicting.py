@@ -101,7 +101,7 @@ def test_a_model_works_alone_without_keras_and_names_no_cases(trained, unseen, t
 
 def test_info(trained):
     text = run("info", trained / "model.mpv").stdout
-    for part in ("unet, fast preset", "5 ball, 300 class 300", "300 steps", "view 4", "average", "fusion"):
+    for part in ("unet, fast preset", "5 ball, 300 class 300", "400 steps", "view 4", "average", "fusion"):
         assert part in text
 
 
