@@ -12,6 +12,7 @@ from mpunet_variants.settings.config_file import overridden
 from mpunet_variants.settings.schema import Reading, Settings
 
 MINUTES = 10
+SPECIALISING = {"posed": 0.6, "intensity": 0.05}  # a model of every contrast gains by learning that there is only one
 
 
 def provisional_plan(scan: Source, reading: Reading, seed: int, overrides: Mapping[str, Any]) -> Settings:
@@ -37,6 +38,9 @@ def adaptation_plan(own: Settings, edits: Mapping[str, Any], model: Settings, na
             "project again with --echo."
         )
     values = model.model_dump(include={"network", "planes", "augmentation", "search"})
+    if model.synthesis.share:
+        values["augmentation"] |= SPECIALISING
+        values["unlabelled"] = {"pasting": 0}
     schedule = {"minutes": MINUTES, "last_phase": 0, "quantise": model.training.quantise}
     return overridden(
         values

@@ -16,7 +16,7 @@ STRONG = {"posed": 0.9, "scanner": 0.7, "intensity": 0.25}  # at least
 
 def strongly_augmented(settings: Settings) -> Settings:
     stronger = {name: max(value, getattr(settings.augmentation, name)) for name, value in STRONG.items()}
-    return changed(settings, **stronger, placement="crops", share=0)
+    return changed(settings, **stronger)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from mpunet_variants.cohort.properties import CaseProperties, describe_case
 from mpunet_variants.errors import MpvError
 from mpunet_variants.formats.reading import errors_about, load_image
 from mpunet_variants.planes.views import check_extent
+from mpunet_variants.settings.config_file import changed
 from mpunet_variants.support.console import warn
 from mpunet_variants.support.files import digest_text
 from mpunet_variants.support.machine import cores, threaded
@@ -79,7 +80,10 @@ class Rounds:
     def begin(self, teacher: bytes, fraction: float) -> None:
         last = self._state.round or Round()
         self._state.round = Round(first=last.first + len(last.scans), start=fraction, used=last.used)
-        self._checkpointer.checkpoint.teacher, self.pseudo = teacher, None
+        checkpoint, self.pseudo = self._checkpointer.checkpoint, None
+        # With no labels to hold it, a network that learnt from itself would thin its classes round by round.
+        if self._data.training or not checkpoint.teacher:
+            checkpoint.teacher = teacher
         self._pool.clear()
 
     def mixed(self, labelled: Batches, tell: Callable[[str], object]) -> Batches | MixedBatches:
@@ -115,7 +119,9 @@ class Rounds:
                 scans.append(own)
                 priors.update((own.key, each) for each in its_priors if each)
                 mirrored |= {own.key} if scan.mirrored else set()
-        self.pseudo = TrainingData(strongly_augmented(self._settings), cache, scans, [], priors, mirrored=mirrored)
+        settings = changed(self._settings, placement="crops", share=0)
+        settings = strongly_augmented(settings) if self._data.training else settings
+        self.pseudo = TrainingData(settings, cache, scans, [], priors, mirrored=mirrored)
         return self.pseudo
 
     def _label_more(self, current: Round, cache: Cache, teacher: Teacher, tell: Callable[[str], object]) -> None:
@@ -140,7 +146,8 @@ class Rounds:
             tell(f"labelling unlabelled scans: {len(current.scans)}")
             self._checkpointer.tick()
         length = max(1 / MOST_ROUNDS, current.cost / budget)
-        current.end = current.start + length if left > 1.7 * length else 1
+        has_news = self._data.training or len(current.scans) < len(order)
+        current.end = current.start + length if has_news and left > 1.7 * length else 1
         current.used = sorted({*current.used, *(scan.index for scan in trusted(current.scans))})
 
     def _key(self, index: int) -> str:

@@ -22,6 +22,7 @@ from mpunet_variants.volumes.pose import Pose
 from mpunet_variants.volumes.volume import Image, LabelMap
 
 MOST_VIEWS = 3
+ATYPICAL = 2.5  # robust standard deviations
 
 
 class PseudoLabels(NamedTuple):
@@ -83,9 +84,27 @@ class Teacher:
             before = indices.copy()
             state.postprocessing.remove_islands(indices, image.grid)
             doubtful = np.where(indices == before, doubtful, indices > 0)  # an island in the open is sure background
+        if state.adapted:
+            doubtful = doubtful | atypical(image, indices, doubtful)
         labels = LabelMap(indices, np.array([0, *settings.data.classes]), image.grid)
         counts = labels.counts()
         found, classes = np.array(list(counts.values())) > 0, np.arange(1, predictor.classes)
         agreement = mean_agreement(fused.dice_terms, found, np.isin(classes, self._expected))
         labels = labels.renumbered({value: value for value, count in counts.items() if count})
         return PseudoLabels(labels, doubtful, agreement, priors, image.pose.mirrored)
+
+
+def atypical(image: Image, indices: np.ndarray, doubtful: np.ndarray) -> np.ndarray:
+    """Voxels far brighter or darker than their class in this scan, as fluid that is taken for cartilage is.
+
+    A model of other contrasts cannot know that, and would go on teaching itself such mistakes.
+    """
+    where = np.nonzero(indices)
+    classes, voxels, sure = indices[where], image.voxels[where].astype(np.float32), ~doubtful[where]
+    is_far, found = np.zeros(len(classes), bool), np.zeros(indices.shape, bool)
+    for index in np.unique(classes[sure]):
+        own = classes == index
+        distances = np.abs(voxels[own] - np.median(voxels[own & sure], axis=0))
+        is_far[own] = (distances > ATYPICAL * 1.48 * np.median(distances[sure[own]], axis=0)).any(axis=1)
+    found[where] = is_far
+    return found

@@ -16,6 +16,9 @@ from mpunet_variants.training import rounds
 from mpunet_variants.training.checkpoint import PseudoLabelled
 from mpunet_variants.training.checkpointer import Checkpointer
 from mpunet_variants.training.mixing import paste_boxes
+from mpunet_variants.training.teacher import atypical
+from mpunet_variants.volumes.grid import Grid
+from mpunet_variants.volumes.volume import Image
 
 STEPS = 40
 
@@ -162,3 +165,14 @@ def test_labels_are_pasted_with_their_pixels():
     paste_boxes((pixels, soft_labels), 1, np.random.default_rng(0))
     np.testing.assert_array_equal(soft_labels.argmax(axis=-1), pixels[..., 2])
     assert all(0.3 < np.mean(own == number) < 1 for number, own in enumerate(pixels))
+
+
+def test_fluid_that_is_taken_for_cartilage_is_atypical_of_it():
+    indices = np.zeros((12, 12, 12), np.uint8)
+    indices[2:5], indices[5:9] = 1, 2
+    voxels = np.array([500, 100, 300])[indices] + np.random.default_rng(0).uniform(-10, 10, indices.shape)
+    fluid = np.zeros(indices.shape, bool)
+    fluid[4, :5] = True
+    voxels[fluid] = 300  # usual for the other class
+    found = atypical(Image.from_array(voxels, Grid(indices.shape, np.eye(4))), indices, np.zeros(indices.shape, bool))
+    np.testing.assert_array_equal(found, fluid)
