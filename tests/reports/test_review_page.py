@@ -17,6 +17,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 import mpunet_variants as mpv
 from helpers import BALL, blob_scan, rewrite, save
 from mpunet_variants.inference.prediction_folder import read_review
+from mpunet_variants.support.tables import read_table
 
 pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.filterwarnings("ignore::mpunet_variants.MpvWarning")]
 
@@ -145,6 +146,13 @@ def test_cases_are_listed_worst_first_and_filtered(page, out):
     assert (page.rows(), page.text("#case")) == ([ODD], f"1. {ODD}")
     page.find("#search").send_keys("a case")
     assert (page.rows(), page.text("#counts")) == ([], "0 accepted, 0 rejected, 4 to go")
+
+
+def test_the_scans_to_label_next_are_listed_in_their_turns(page, out):
+    page.open(out)
+    page.find("#wanted").click()
+    turns = {row["label_next"]: row["case"] for row in read_table(out / "qc.csv", ["case"]) if row["label_next"]}
+    assert len(turns) > 1 and page.rows() == [turns[turn] for turn in sorted(turns)]
 
 
 def test_outlines_lie_on_the_labels_of_the_slice_that_is_named(page, out):
